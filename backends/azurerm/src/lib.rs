@@ -1,0 +1,1 @@
+//! Azure blob lease state locks for tflatch.

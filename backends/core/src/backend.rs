@@ -1,0 +1,95 @@
+use async_trait::async_trait;
+
+use crate::{Clearance, Config, Lock, Result, Settings, State};
+
+/// One kind of backend. Nothing here touches the network, credentials or a subprocess: other processes'
+/// configurations pass through it too.
+pub trait Driver: Sync {
+    /// The name in a `backend` block.
+    fn name(&self) -> &'static str;
+
+    /// Reads an address. `None` if it is not of this backend's form.
+    fn address(&self, text: &str) -> Option<Result<Address>>;
+
+    /// The state that `config` names. It needs only the settings that say where that is.
+    fn locate(&self, config: &Config) -> Result<State>;
+
+    /// Configurations with equal stores can share one [`Backend::list`]: the same database, container or bucket,
+    /// reached with the same identity. Only compared, never shown.
+    fn store(&self, config: &Config) -> Result<String>;
+
+    /// A backend that connects on first use. `config` may name just a store, for [`Backend::list`].
+    fn open(&self, config: &Config) -> Result<Box<dyn Backend>>;
+}
+
+/// An address, as the settings that a `backend` block would have.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Address {
+    pub settings: Settings,
+    /// The workspace, if the address spells one out.
+    pub workspace: Option<String>,
+}
+
+/// A way to one state and the store around it. It never downloads or writes the contents of a state.
+#[async_trait]
+pub trait Backend: Send + Sync {
+    /// Reads the locks on the configured state, changing nothing. Whatever could not be read is an error.
+    async fn read(&self) -> Result<Reading>;
+
+    /// Releases the cleared lock and no other. The caller reads again whatever this returns, so an error may
+    /// leave open whether the release took effect.
+    async fn release(&self, clearance: Clearance) -> Result<Released>;
+
+    /// Every state that one of `selections` covers, once each, with no request for an unlocked state.
+    /// All the selections have this backend's [`Driver::store`].
+    async fn list(&self, selections: &[Selection]) -> Result<Listing>;
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Default)]
+pub struct Reading {
+    /// Whether the state has been stored yet. One that has not can still be locked.
+    pub exists: bool,
+    /// Everything that would stop Terraform from locking the state. Empty means free.
+    pub locks: Vec<Lock>,
+    pub warnings: Vec<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Released {
+    /// The server accepted the release.
+    Sent { warnings: Vec<String> },
+    /// The lock was no longer as it was read, and nothing was changed.
+    Changed,
+}
+
+#[derive(Debug, Clone)]
+pub struct Selection {
+    pub config: Config,
+    pub extent: Extent,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Extent {
+    /// Every workspace of the configured state.
+    Workspaces,
+    /// Whatever is under the address. A key is a prefix, and a setting that is absent matches everything.
+    Address,
+    /// The whole database, container or bucket.
+    Store,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Listing {
+    pub entries: Vec<Entry>,
+    pub warnings: Vec<String>,
+}
+
+#[derive(Debug, Clone)]
+pub struct Entry {
+    /// Equal to what [`Driver::locate`] gives for a configuration of this state.
+    pub state: State,
+    /// The index of the first selection that covers the state.
+    pub selection: usize,
+    /// As [`Backend::read`] would give them.
+    pub locks: Vec<Lock>,
+}

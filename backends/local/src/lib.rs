@@ -1,0 +1,1 @@
+//! Local state file locks for tflatch.

@@ -1,0 +1,1 @@
+//! PostgreSQL advisory state locks for tflatch.

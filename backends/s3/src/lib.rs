@@ -1,0 +1,1 @@
+//! S3 lock file and DynamoDB state locks for tflatch.

@@ -1,0 +1,5 @@
+mod holder;
+mod text;
+mod words;
+
+fn main() {}

@@ -1,0 +1,1 @@
+//! Real servers and real Terraform for the tests, the demo and the benchmarks.

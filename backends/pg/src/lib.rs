@@ -1,1 +1,70 @@
-//! PostgreSQL advisory state locks for tflatch.
+//! The `pg` backend. A lock is a session advisory lock: nothing is stored, and it lasts as long as its session.
+
+mod address;
+mod client;
+mod conninfo;
+mod error;
+mod holds;
+mod list;
+mod lock;
+mod pgpass;
+mod platform;
+mod read;
+mod release;
+mod settings;
+mod tables;
+mod text;
+mod tls;
+mod transport;
+mod trust;
+
+use async_trait::async_trait;
+use tflatch_core::{Address, Backend, Clearance, Config, Driver, Listing, Reading, Released, Result, Selection, State};
+
+use crate::address::Place;
+use crate::client::Database;
+use crate::settings::Connection;
+
+pub struct Pg;
+
+impl Driver for Pg {
+    fn name(&self) -> &'static str {
+        address::BACKEND
+    }
+
+    fn address(&self, text: &str) -> Option<Result<Address>> {
+        address::parse(text)
+    }
+
+    fn locate(&self, config: &Config) -> Result<State> {
+        Ok(Place::of(config)?.state(&Connection::of(config)?))
+    }
+
+    fn store(&self, config: &Config) -> Result<String> {
+        Ok(Connection::of(config)?.identity())
+    }
+
+    fn open(&self, config: &Config) -> Result<Box<dyn Backend>> {
+        Ok(Box::new(PgBackend { database: Database::new(config)?, place: Place::of(config)? }))
+    }
+}
+
+struct PgBackend {
+    database: Database,
+    place: Place,
+}
+
+#[async_trait]
+impl Backend for PgBackend {
+    async fn read(&self) -> Result<Reading> {
+        read::read(&self.database, &self.place).await
+    }
+
+    async fn release(&self, clearance: Clearance) -> Result<Released> {
+        release::release(&self.database, clearance.lock()).await
+    }
+
+    async fn list(&self, selections: &[Selection]) -> Result<Listing> {
+        list::list(&self.database, selections).await
+    }
+}

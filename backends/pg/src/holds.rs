@@ -1,0 +1,165 @@
+//! The advisory locks of the database, as `pg_locks` shows them.
+
+use std::net::{IpAddr, SocketAddr};
+use std::time::{Duration, SystemTime};
+
+use jiff::Timestamp;
+use tflatch_core::{Client, Result, Session};
+use tokio_postgres::Row;
+use tokio_postgres::types::Type;
+
+use crate::address::Place;
+use crate::client::{Database, Link, column};
+use crate::error::{self, Failure};
+use crate::transport::canonical;
+
+/// The creation key of Terraform, and of OpenTofu before 1.10.
+pub const TERRAFORM_CREATION_KEY: i64 = -1;
+
+/// The granted one-key advisory locks of this database, as `key`, `pid` and `mode`.
+pub const HELD: &str = "
+    SELECT (classid::int8 << 32) | objid::int8 AS key, pid, mode FROM pg_catalog.pg_locks
+    WHERE locktype = 'advisory' AND objsubid = 1 AND granted
+      AND database = (SELECT oid FROM pg_catalog.pg_database WHERE datname = current_database())";
+
+/// Longer than a run holds a key that it is about to give back, which is one round trip of its own, and shorter than
+/// the second that a waiting run leaves between attempts.
+const PAUSE: Duration = Duration::from_millis(250);
+const MOST_READINGS: usize = 4;
+
+/// One key, held by one session.
+#[derive(Debug, Clone)]
+pub struct Hold {
+    pub key: i64,
+    /// `None` for a prepared transaction.
+    pub session: Option<Session>,
+    pub shared: bool,
+    /// The start of the session's last statement, if that was a read or write of a state. Never shown.
+    pub statement: Option<String>,
+    /// The session has done nothing for too long to be in the middle of an attempt.
+    at_rest: bool,
+}
+
+impl Hold {
+    pub fn pid(&self) -> Option<i32> {
+        self.session.as_ref().map(|session| session.pid)
+    }
+
+    fn is(&self, other: &Self) -> bool {
+        let started = |hold: &Self| hold.session.as_ref().and_then(|session| session.started);
+        (self.key, self.pid(), started(self)) == (other.key, other.pid(), started(other))
+    }
+}
+
+pub struct Snapshot {
+    pub holds: Vec<Hold>,
+    /// The `id` of the state's row, if one was asked for and it exists.
+    pub row: Option<i64>,
+    pub pooled: bool,
+}
+
+impl Snapshot {
+    /// Reads until no hold that `matters` can be a passing one. Every attempt takes the creation key for an instant,
+    /// and an attempt refused by the creation key takes the row's key for an instant.
+    pub async fn settled(
+        database: &Database,
+        place: Option<&Place>,
+        matters: impl Fn(&Self, i64) -> bool,
+    ) -> Result<Self, Failure> {
+        let mut earlier = Vec::new();
+        for _ in 1..MOST_READINGS {
+            let now = Self::take(database, place).await?;
+            let lasting = |hold: &Hold| hold.at_rest || earlier.iter().any(|seen| hold.is(seen));
+            if now.holds.iter().all(|hold| !matters(&now, hold.key) || lasting(hold)) {
+                return Ok(now);
+            }
+            earlier = now.holds;
+            tokio::time::sleep(PAUSE).await;
+        }
+        // The key keeps changing hands. Whoever has it now does hold it.
+        Self::take(database, place).await
+    }
+
+    /// One statement, so that a pooler or a load balancer cannot answer its parts from different sessions.
+    async fn take(database: &Database, place: Option<&Place>) -> Result<Self, Failure> {
+        let row = match place {
+            Some(place) => format!("SELECT id FROM {} WHERE name = $1 LIMIT 1", place.table.quoted()),
+            None => "SELECT 0 WHERE $1 IS NOT NULL".to_owned(),
+        };
+        let sql = format!(
+            "SELECT us.*, held.key, held.pid, held.mode = 'ShareLock' AS shared,
+                    a.usename::text, a.application_name, a.client_addr, a.client_port, a.backend_start,
+                    a.state_change < now() - interval '1 second' AS at_rest,
+                    substring(a.query FROM '^(?:SELECT data FROM|INSERT INTO) (\".{{0,255}})') AS statement
+             FROM (SELECT pg_is_in_recovery() AS standby, pg_backend_pid() AS our_pid, ({row})::int8 AS row_id,
+                          inet_client_addr() AS our_addr, inet_client_port() AS our_port) us
+             LEFT JOIN (({HELD}) held LEFT JOIN pg_catalog.pg_stat_activity a USING (pid)) ON true
+             ORDER BY held.key, held.pid"
+        );
+        let workspace = place.map(|place| &place.workspace);
+        let (link, rows) = database.query(&sql, &[(&workspace, Type::TEXT)]).await?;
+        Self::from_rows(database, &link, &rows).map_err(Failure::Other)
+    }
+
+    fn from_rows(database: &Database, link: &Link, rows: &[Row]) -> Result<Self> {
+        let us = rows.first().ok_or_else(|| {
+            tflatch_core::Error::new(tflatch_core::ErrorKind::Backend, "the server's answer is empty")
+        })?;
+        if column(us, "standby")? {
+            return Err(error::standby(&database.connection));
+        }
+        let pooled = link.announced_pid != Some(column(us, "our_pid")?);
+        let seen_at = socket(column(us, "our_addr")?, column(us, "our_port")?);
+        let untranslated = !pooled && link.ends.is_some_and(|ends| Some(ends.local) == seen_at);
+
+        let mut holds = Vec::new();
+        for row in rows {
+            let Some(key) = column(row, "key")? else { continue };
+            let started = column::<Option<SystemTime>>(row, "backend_start")?;
+            let client = match socket(column(row, "client_addr")?, column(row, "client_port")?) {
+                Some(address) => Client::Tcp(address),
+                None if started.is_some() => Client::Unix,
+                None => Client::Hidden,
+            };
+            // A pooled session shows the name and statement of its latest client, which may be us.
+            let own =
+                |name| column(row, name).map(|text: Option<String>| text.filter(|text| !pooled && !text.is_empty()));
+            let (role, application_name) = (column(row, "usename")?, own("application_name")?);
+            let session = column::<Option<i32>>(row, "pid")?.map(|pid| Session {
+                pid,
+                role,
+                client,
+                application_name,
+                started: started.and_then(|time| Timestamp::try_from(time).ok()),
+                server: link.ends.map(|ends| ends.server),
+                untranslated,
+                pooled,
+            });
+            holds.push(Hold {
+                key,
+                session,
+                shared: column(row, "shared")?,
+                statement: own("statement")?,
+                at_rest: column::<Option<bool>>(row, "at_rest")?.unwrap_or(false),
+            });
+        }
+        Ok(Self { holds, row: column(us, "row_id")?, pooled })
+    }
+
+    pub fn holding(&self, key: i64) -> impl Iterator<Item = &Hold> {
+        // They are in order of key.
+        let first = self.holds.partition_point(|hold| hold.key < key);
+        self.holds.iter().skip(first).take_while(move |hold| hold.key == key)
+    }
+
+    pub fn warnings(&self) -> Vec<String> {
+        let pooler = "This connection goes through a pooler. If it pools by transaction, state locking is not safe: \
+                      a second run can start beside a live one, and a lock can outlast its run. Point conn_str at \
+                      PostgreSQL itself, or at a pool in session mode.";
+        self.pooled.then(|| pooler.to_owned()).into_iter().collect()
+    }
+}
+
+fn socket(address: Option<IpAddr>, port: Option<i32>) -> Option<SocketAddr> {
+    Some(canonical(SocketAddr::new(address?, port?.try_into().ok()?)))
+}

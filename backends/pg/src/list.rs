@@ -1,0 +1,152 @@
+//! The states of a database and their locks, in a fixed number of round trips.
+
+use std::collections::{BTreeMap, HashSet};
+
+use tflatch_core::{DEFAULT_WORKSPACE, Entry, Error, Extent, Listing, Result, Selection, Tool};
+
+use crate::address::{Namer, Place, Table, stored};
+use crate::client::Database;
+use crate::error;
+use crate::holds::{Hold, Snapshot};
+use crate::lock::{self, Survey};
+use crate::read::{blocks, creation_keys, not_blocking};
+use crate::tables::{self, StateTable};
+
+/// The tables that a selection covers. `None` matches any name.
+struct Pattern {
+    schema: Option<String>,
+    name: Option<String>,
+}
+
+impl Pattern {
+    fn of(selection: &Selection) -> Result<Self> {
+        let Table { schema, name } = Place::of(&selection.config)?.table;
+        let keep = |setting, value| match selection.extent {
+            Extent::Workspaces => Some(value),
+            Extent::Address => selection.config.settings.text(setting),
+            Extent::Store => None,
+        };
+        Ok(Self { schema: keep("schema_name", schema), name: keep("table_name", name) })
+    }
+
+    fn exact(&self) -> Option<Table> {
+        Some(Table { schema: self.schema.clone()?, name: self.name.clone()? })
+    }
+
+    fn covers(&self, table: &Table) -> bool {
+        let fits =
+            |wanted: &Option<String>, name| wanted.as_deref().is_none_or(|wanted| stored(wanted) == stored(name));
+        fits(&self.schema, &table.schema) && fits(&self.name, &table.name)
+    }
+
+    /// Why nothing that it names can be listed, if so.
+    fn failure(&self, database: &Database, tables: &[StateTable]) -> Option<Error> {
+        let mut covered = tables.iter().filter(|found| self.covers(&found.table)).peekable();
+        match covered.peek().copied() {
+            None if self.schema.is_none() && self.name.is_none() => None,
+            None => {
+                let [schema, name] = [&self.schema, &self.name].map(|part| part.as_deref().unwrap_or("*"));
+                Some(tables::missing(database, &format!("{schema}.{name}"), tables))
+            }
+            Some(_) if covered.any(|found| found.readable) => None,
+            Some(first) => Some(error::unreadable(&database.connection, &first.table)),
+        }
+    }
+}
+
+/// A table that is listed.
+struct Listed {
+    selection: usize,
+    tool: Option<Tool>,
+    namer: Namer,
+    entries: Vec<Entry>,
+}
+
+impl Listed {
+    fn entry(&self, workspace: &str) -> Entry {
+        Entry { state: self.namer.state(workspace), selection: self.selection, locks: Vec::new() }
+    }
+
+    /// Where a creation lock is shown: the default workspace, which is the only one that runs without a row.
+    fn default_entry(&mut self) -> &mut Entry {
+        let index = self.entries.iter().position(|entry| entry.state.workspace == DEFAULT_WORKSPACE);
+        if index.is_none() {
+            self.entries.insert(0, self.entry(DEFAULT_WORKSPACE));
+        }
+        &mut self.entries[index.unwrap_or(0)]
+    }
+}
+
+pub async fn list(database: &Database, selections: &[Selection]) -> Result<Listing> {
+    let connection = &database.connection;
+    let patterns = selections.iter().map(Pattern::of).collect::<Result<Vec<_>>>()?;
+    let tables = tables::find(database, &patterns.iter().filter_map(Pattern::exact).collect::<Vec<_>>()).await?;
+
+    let mut failures: Vec<_> = patterns.iter().filter_map(|pattern| pattern.failure(database, &tables)).collect();
+    if failures.len() == patterns.len() && !failures.is_empty() {
+        return Err(failures.swap_remove(0));
+    }
+    let (mut listed, mut unlisted) = (BTreeMap::new(), Vec::new());
+    for StateTable { table, readable, .. } in &tables {
+        match (patterns.iter().position(|pattern| pattern.covers(table)), readable) {
+            (Some(selection), true) => {
+                let (tool, namer) = (selections[selection].config.tool, Namer::new(connection, table));
+                listed.insert(table, Listed { selection, tool, namer, entries: Vec::new() });
+            }
+            (Some(_), false) => failures.push(error::unreadable(connection, table)),
+            (None, true) => unlisted.push(table),
+            (None, false) => {}
+        }
+    }
+
+    let rows = tables::rows(database, &listed.keys().copied().collect::<Vec<_>>(), None).await?;
+    let creation: HashSet<_> = listed.keys().flat_map(|table| creation_keys(table)).collect();
+    let ids: HashSet<_> = rows.iter().map(|row| row.id).collect();
+    let matters = |key| ids.contains(&key) || creation.contains(&key);
+    let snapshot = Snapshot::settled(database, None, |_, key| matters(key)).await?;
+
+    let keys: Vec<_> = snapshot.holds.iter().map(|hold| hold.key).collect();
+    let mut held_rows: Vec<_> = rows.iter().filter(|row| keys.binary_search(&row.id).is_ok()).cloned().collect();
+    if keys.iter().any(|key| matters(*key)) {
+        held_rows.extend(tables::rows(database, &unlisted, Some(&keys)).await?);
+        held_rows.sort_unstable_by(|a, b| (a.table, &a.workspace).cmp(&(b.table, &b.workspace)));
+    }
+    let survey = Survey { connection, snapshot: &snapshot, tables: &tables, held_rows: &held_rows };
+
+    for row in &rows {
+        let Some(table) = listed.get_mut(row.table) else { continue };
+        let mut entry = table.entry(&row.workspace);
+        entry.locks.extend(snapshot.holding(row.id).map(|hold| survey.row_lock(hold, row.table, &entry.state)));
+        table.entries.push(entry);
+    }
+    let mut warnings = snapshot.warnings();
+    for hold in snapshot.holds.iter().filter(|hold| creation.contains(&hold.key)) {
+        warnings.extend(show_once(&survey, hold, &mut listed));
+    }
+    let mut seen = HashSet::new();
+    warnings.extend(failures.iter().map(left_out).filter(|warning| seen.insert(warning.clone())));
+    Ok(Listing { entries: listed.into_values().flat_map(|table| table.entries).collect(), warnings })
+}
+
+/// Puts a creation lock on one of the states that it blocks, if possible the one being created, and gives a warning
+/// that speaks for the rest.
+fn show_once(survey: &Survey, hold: &Hold, listed: &mut BTreeMap<&Table, Listed>) -> Option<String> {
+    let worked_on = survey.worked_on(hold);
+    let has_default = |listed: &Listed| listed.entries.iter().any(|entry| entry.state.workspace == DEFAULT_WORKSPACE);
+    let (table, listed) = listed.iter_mut().filter(|(table, _)| creation_keys(table).contains(&hold.key)).min_by_key(
+        |(table, listed)| (!blocks(hold.key, listed.tool), worked_on != Some(table), has_default(listed)),
+    )?;
+    if !blocks(hold.key, listed.tool) {
+        return Some(not_blocking(hold.key, table));
+    }
+    let entry = listed.default_entry();
+    entry.locks.push(survey.creation_lock(hold, table, &entry.state));
+    Some(format!(
+        "One lock is listed once, under {table}, but reaches further. It is {}",
+        lock::creation(hold.key, table)
+    ))
+}
+
+fn left_out(failure: &Error) -> String {
+    format!("Some states are not listed: {}. {}", failure.message, failure.hints.join(" "))
+}

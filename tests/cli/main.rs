@@ -1,0 +1,5 @@
+//! Tests of the `tflatch` binary, a module for each topic. They share the lab's servers.
+#![cfg(target_os = "linux")]
+
+mod lab;
+mod support;

@@ -4,7 +4,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::time::{Duration, SystemTime};
 
 use jiff::Timestamp;
-use tflatch_core::{Client, Result, Session};
+use tflatch_core::{Client, Error, ErrorKind, Result, Session};
 use tokio_postgres::Row;
 use tokio_postgres::types::Type;
 
@@ -66,9 +66,16 @@ impl Snapshot {
         place: Option<&Place>,
         matters: impl Fn(&Self, i64) -> bool,
     ) -> Result<Self, Failure> {
+        Self::settle(|| Self::take(database, place), matters).await
+    }
+
+    async fn settle<F: Future<Output = Result<Self, Failure>>>(
+        mut take: impl FnMut() -> F,
+        matters: impl Fn(&Self, i64) -> bool,
+    ) -> Result<Self, Failure> {
         let mut earlier = Vec::new();
         for _ in 1..MOST_READINGS {
-            let now = Self::take(database, place).await?;
+            let now = take().await?;
             let lasting = |hold: &Hold| hold.at_rest || earlier.iter().any(|seen| hold.is(seen));
             if now.holds.iter().all(|hold| !matters(&now, hold.key) || lasting(hold)) {
                 return Ok(now);
@@ -77,7 +84,7 @@ impl Snapshot {
             tokio::time::sleep(PAUSE).await;
         }
         // The key keeps changing hands. Whoever has it now does hold it.
-        Self::take(database, place).await
+        take().await
     }
 
     /// One statement, so that a pooler or a load balancer cannot answer its parts from different sessions.
@@ -89,7 +96,7 @@ impl Snapshot {
         let sql = format!(
             "SELECT us.*, held.key, held.pid, held.mode = 'ShareLock' AS shared,
                     a.usename::text, a.application_name, a.client_addr, a.client_port, a.backend_start,
-                    a.state_change < now() - interval '1 second' AS at_rest,
+                    a.state = 'idle' AND a.state_change < now() - interval '1 second' AS at_rest,
                     substring(a.query FROM '^(?:SELECT data FROM|INSERT INTO) (\".{{0,255}})') AS statement
              FROM (SELECT pg_is_in_recovery() AS standby, pg_backend_pid() AS our_pid, ({row})::int8 AS row_id,
                           inet_client_addr() AS our_addr, inet_client_port() AS our_port) us
@@ -102,9 +109,7 @@ impl Snapshot {
     }
 
     fn from_rows(database: &Database, link: &Link, rows: &[Row]) -> Result<Self> {
-        let us = rows.first().ok_or_else(|| {
-            tflatch_core::Error::new(tflatch_core::ErrorKind::Backend, "the server's answer is empty")
-        })?;
+        let us = rows.first().ok_or_else(|| Error::new(ErrorKind::Backend, "the server's answer is empty"))?;
         if column(us, "standby")? {
             return Err(error::standby(&database.connection));
         }
@@ -162,4 +167,57 @@ impl Snapshot {
 
 fn socket(address: Option<IpAddr>, port: Option<i32>) -> Option<SocketAddr> {
     Some(canonical(SocketAddr::new(address?, port?.try_into().ok()?)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const ROW: i64 = 7;
+    const AT_REST: i32 = 100;
+
+    /// Settles on readings of `(key, pid)`. Gives the pids of the answer, and how many readings it took.
+    async fn settle(readings: &[&[(i64, i32)]]) -> (Vec<i32>, usize) {
+        let hold = |&(key, pid): &(i64, i32)| {
+            let session = Session {
+                pid,
+                role: None,
+                client: Client::Hidden,
+                application_name: None,
+                started: None,
+                server: None,
+                untranslated: false,
+                pooled: false,
+            };
+            Hold { key, session: Some(session), shared: false, statement: None, at_rest: pid == AT_REST }
+        };
+        let mut taken = 0;
+        let take = || {
+            taken += 1;
+            let holds = readings[taken - 1].iter().map(hold).collect();
+            async { Ok(Snapshot { holds, row: Some(ROW), pooled: false }) }
+        };
+        let answer = Snapshot::settle(take, |_, key| [ROW, TERRAFORM_CREATION_KEY].contains(&key)).await;
+        (answer.ok().unwrap().holds.iter().filter_map(Hold::pid).collect(), taken)
+    }
+
+    #[tokio::test]
+    async fn one_reading_is_enough_unless_a_hold_that_matters_is_fresh() {
+        assert_eq!(settle(&[&[]]).await, (vec![], 1));
+        assert_eq!(settle(&[&[(ROW, AT_REST)]]).await, (vec![AT_REST], 1));
+        assert_eq!(settle(&[&[(99, 1)]]).await, (vec![1], 1));
+        assert_eq!(settle(&[&[(ROW, 1)], &[(ROW, 1)]]).await, (vec![1], 2));
+    }
+
+    #[tokio::test]
+    async fn a_key_held_for_an_instant_is_not_a_lock() {
+        assert_eq!(settle(&[&[(-1, 1)], &[]]).await, (vec![], 2));
+        assert_eq!(settle(&[&[(-1, AT_REST), (ROW, 1)], &[(-1, AT_REST)]]).await, (vec![AT_REST], 2));
+    }
+
+    #[tokio::test]
+    async fn a_key_that_changes_hands_is_never_free() {
+        assert_eq!(settle(&[&[(ROW, 1)], &[(ROW, 2)], &[(ROW, 2)]]).await, (vec![2], 3));
+        assert_eq!(settle(&[&[(ROW, 1)], &[(ROW, 2)], &[(ROW, 3)], &[(ROW, 4)]]).await, (vec![4], 4));
+    }
 }

@@ -13,7 +13,8 @@ mod read;
 mod release;
 mod settings;
 mod tables;
-mod text;
+#[cfg(test)]
+mod tests;
 mod tls;
 mod transport;
 mod trust;

@@ -1,13 +1,12 @@
 //! The password, from the settings or the password file.
 
 use std::fs;
-use std::path::PathBuf;
 
 use secrecy::SecretString;
 use tflatch_core::Env;
 
+use crate::platform;
 use crate::settings::Connection;
-use crate::{platform, text};
 
 pub struct Password {
     pub secret: Option<SecretString>,
@@ -25,14 +24,14 @@ pub fn find(connection: &Connection, env: &Env) -> Password {
         origin: format!("Put the password in PGPASSWORD, conn_str or a password file{why}."),
     };
     let named = connection.get("passfile").or_else(|| env.get("PGPASSFILE")).map(|path| connection.dir.join(path));
-    let Some(path): Option<PathBuf> = named.or_else(|| Some(platform::home(env)?.join(".pgpass"))) else {
+    let Some(path) = named.or_else(|| Some(platform::home(env)?.join(".pgpass"))) else {
         return none(String::new());
     };
     let shown = path.display();
     match fs::metadata(&path).and_then(|metadata| Ok((platform::is_private(&metadata), fs::read(&path)?))) {
         Err(error) => none(format!(" ({shown}: {})", error.kind())),
         Ok((false, _)) => none(format!(" ({shown} is ignored because others can use it: run chmod 600 on it)")),
-        Ok((true, bytes)) => match lookup(&text::decode(&bytes), connection) {
+        Ok((true, bytes)) => match lookup(&encoding_rs::UTF_8.decode(&bytes).0, connection) {
             Some(secret) => Password { secret: Some(secret), origin: format!("The password came from {shown}.") },
             None => none(format!(" ({shown} has no line for this host, port, database and user)")),
         },

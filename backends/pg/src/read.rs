@@ -64,7 +64,9 @@ async fn explain(database: &Database, table: &Table, failure: Failure) -> Error 
             Ok(tables) => tables::missing(database, &table.to_string(), &tables),
             Err(error) => error,
         },
-        Failure::Refused(SqlState::INSUFFICIENT_PRIVILEGE, refusal) if refusal.message.contains(" pg_") => {
+        Failure::Refused(SqlState::INSUFFICIENT_PRIVILEGE, refusal)
+            if ["pg_lock", "pg_stat_"].iter().any(|view| refusal.message.contains(view)) =>
+        {
             refusal.hint("The role needs SELECT on pg_locks and pg_stat_activity, which every role has by default.")
         }
         Failure::Refused(SqlState::INSUFFICIENT_PRIVILEGE, _) => error::unreadable(&database.connection, table),

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use secrecy::SecretString;
@@ -10,7 +11,8 @@ use tflatch_core::{Config, Error, ErrorKind, Result};
 
 use crate::conninfo::{self, Url};
 
-const VARIABLES: [(&str, &str); 14] = [
+/// lib/pq reads a few more, which only name the session or change how values are written and planned.
+const VARIABLES: [(&str, &str); 12] = [
     ("PGHOST", "host"),
     ("PGPORT", "port"),
     ("PGDATABASE", "dbname"),
@@ -23,8 +25,6 @@ const VARIABLES: [(&str, &str); 14] = [
     ("PGSSLROOTCERT", "sslrootcert"),
     ("PGSSLSNI", "sslsni"),
     ("PGCONNECT_TIMEOUT", "connect_timeout"),
-    ("PGTZ", "timezone"),
-    ("PGGEQO", "geqo"),
 ];
 
 /// Keys that are not passed to the server as run-time parameters.
@@ -63,6 +63,7 @@ const NOT_PARAMETERS: &[&str] = &[
     "client_encoding",
     "datestyle",
     "timezone",
+    "TimeZone",
     "extra_float_digits",
 ];
 
@@ -76,7 +77,7 @@ pub struct Connection {
     /// An unknown key may be the tail of a badly quoted password, so the server's complaint must not be repeated.
     pub keys_may_be_secret: bool,
     /// What relative paths start from.
-    pub dir: std::path::PathBuf,
+    pub dir: PathBuf,
     values: BTreeMap<String, String>,
 }
 
@@ -176,16 +177,11 @@ impl Connection {
             let needs_escape = |c: char| c == '\\' || c.is_ascii_whitespace();
             value.chars().flat_map(|c| needs_escape(c).then_some('\\').into_iter().chain([c])).collect()
         };
-        let parameters = self.values.iter().filter(|(key, _)| is_parameter(key));
+        let parameters = self.values.iter().filter(|(key, _)| !NOT_PARAMETERS.contains(&key.as_str()));
         let parameters = parameters.map(|(key, value)| format!("-c {key}={}", escape(value)));
         let options: Vec<_> = self.get("options").map(str::to_owned).into_iter().chain(parameters).collect();
         (!options.is_empty()).then(|| options.join(" "))
     }
-}
-
-fn is_parameter(key: &str) -> bool {
-    // Only the server's own names are blind to case: `SSLMODE` is passed on and refused, as it is for Terraform.
-    !NOT_PARAMETERS.contains(&key) && !["DateStyle", "TimeZone"].contains(&key)
 }
 
 fn host(text: &str) -> Result<String> {

@@ -1,5 +1,7 @@
 //! The state tables of a database, and their rows. The `data` column is never read.
 
+use std::collections::HashMap;
+
 use futures::future::try_join_all;
 use tflatch_core::{Error, ErrorKind, Result};
 use tokio_postgres::types::Type;
@@ -45,7 +47,7 @@ pub struct StateRow<'a> {
 
 /// The tables that look like the backend's. One that is `named` in a configuration needs only the columns.
 pub async fn find(database: &Database, named: &[Table]) -> Result<Vec<StateTable>> {
-    let named: std::collections::HashMap<_, _> = named.iter().map(|table| (table.stored(), table)).collect();
+    let named: HashMap<_, _> = named.iter().map(|table| (table.stored(), table)).collect();
     let mut tables = Vec::new();
     for row in database.query(CATALOG, &[]).await?.1 {
         let table = Table { schema: column(&row, "schema")?, name: column(&row, "name")? };

@@ -11,9 +11,9 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use tflatch_core::{Env, Error, Result};
 
+use crate::platform;
 use crate::settings::Connection;
 use crate::trust::{Check, Verifier};
-use crate::{platform, text};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Mode {
@@ -95,7 +95,7 @@ impl Files<'_> {
             return Ok(self.connection.get(key).unwrap_or_default().to_owned());
         }
         let path = path.unwrap_or_default();
-        fs::read(&path).map(|bytes| text::decode(&bytes)).map_err(|error| {
+        fs::read(&path).map(|bytes| encoding_rs::UTF_8.decode(&bytes).0.into_owned()).map_err(|error| {
             let path = path.display().to_string();
             if path.contains("-----") {
                 return Error::config(format!("{key} holds PEM text, not a path")).hint("Add sslinline=true.");

@@ -1,1 +1,75 @@
-//! Azure blob lease state locks for tflatch.
+//! The `azurerm` backend of tflatch. A lock is a lease on the state's blob, and its record is in the blob's metadata.
+
+mod address;
+mod auth;
+mod blob;
+mod client;
+mod cloud;
+mod error;
+mod list;
+mod net;
+mod read;
+mod release;
+mod settings;
+
+use async_trait::async_trait;
+use tflatch_core::{Address, Backend, Clearance, Config, Driver, Listing, Reading, Released, Result, Selection, State};
+use tokio::sync::OnceCell;
+
+use crate::client::Client;
+use crate::settings::Place;
+
+const NAME: &str = "azurerm";
+
+pub struct AzureRm;
+
+impl Driver for AzureRm {
+    fn name(&self) -> &'static str {
+        NAME
+    }
+
+    fn address(&self, text: &str) -> Option<Result<Address>> {
+        address::parse(text)
+    }
+
+    fn locate(&self, config: &Config) -> Result<State> {
+        Ok(Place::of(config)?.state(config))
+    }
+
+    fn store(&self, config: &Config) -> Result<String> {
+        settings::store(config)
+    }
+
+    fn open(&self, config: &Config) -> Result<Box<dyn Backend>> {
+        settings::account(config)?;
+        Ok(Box::new(Storage { config: config.clone(), client: OnceCell::new() }))
+    }
+}
+
+struct Storage {
+    config: Config,
+    client: OnceCell<Client>,
+}
+
+impl Storage {
+    async fn client(&self) -> Result<&Client> {
+        self.client.get_or_try_init(|| Client::connect(&self.config)).await
+    }
+}
+
+#[async_trait]
+impl Backend for Storage {
+    async fn read(&self) -> Result<Reading> {
+        let place = Place::of(&self.config)?;
+        read::read(self.client().await?, &place, &place.state(&self.config)).await
+    }
+
+    async fn release(&self, clearance: Clearance) -> Result<Released> {
+        let place = Place::of(&self.config)?;
+        release::release(self.client().await?, &place, clearance.lock()).await
+    }
+
+    async fn list(&self, selections: &[Selection]) -> Result<Listing> {
+        list::list(self.client().await?, &self.config, selections).await
+    }
+}

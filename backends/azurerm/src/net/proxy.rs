@@ -1,0 +1,109 @@
+//! The proxy variables as Go reads them, so that a request takes the way that Terraform's would.
+
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+use tflatch_core::{Env, Error, Result};
+use url::{Host, Url};
+
+#[derive(Clone, Default)]
+pub struct Proxies {
+    https: Option<Url>,
+    http: Option<Url>,
+    exceptions: String,
+}
+
+impl Proxies {
+    pub fn of(env: &Env) -> Result<Self> {
+        let read = |name: &str| env.get(name).or_else(|| env.get(&name.to_lowercase()));
+        let proxy = |name: &str| {
+            let Some(text) = read(name).map(str::trim) else { return Ok(None) };
+            let url = if text.contains("://") { Url::parse(text) } else { Url::parse(&format!("http://{text}")) };
+            url.ok().filter(|url| matches!(url.scheme(), "http" | "https")).map(Some).ok_or_else(|| {
+                Error::config(format!("{name} is not the URL of an HTTP proxy"))
+                    .hint("Write it as http://HOST:PORT. SOCKS proxies are not supported.")
+            })
+        };
+        Ok(Self {
+            https: proxy("HTTPS_PROXY")?,
+            // Next to nothing is sent in plain HTTP, so a bad value here must not stop the rest.
+            http: proxy("HTTP_PROXY").unwrap_or_default(),
+            exceptions: read("NO_PROXY").unwrap_or_default().to_lowercase(),
+        })
+    }
+
+    pub fn choose(&self, url: &Url) -> Option<&Url> {
+        let (name, ip) = match url.host()? {
+            Host::Domain(name) => (name, None),
+            Host::Ipv4(ip) => ("", Some(IpAddr::from(ip))),
+            Host::Ipv6(ip) => ("", Some(IpAddr::from(ip))),
+        };
+        let port = url.port_or_known_default()?;
+        let direct = name == "localhost"
+            || ip.is_some_and(|ip| ip.is_loopback())
+            || self.exceptions.split(',').any(|entry| covers(entry.trim(), name, ip, port));
+        if url.scheme() == "https" { &self.https } else { &self.http }.as_ref().filter(|_| !direct)
+    }
+}
+
+/// Whether one entry of NO_PROXY covers a host, which has either a name or an IP address.
+fn covers(entry: &str, name: &str, ip: Option<IpAddr>, port: u16) -> bool {
+    if let Ok(network) = entry.parse::<IpNet>() {
+        return ip.is_some_and(|ip| network.contains(&ip));
+    }
+    let host = entry.strip_suffix(&format!(":{port}")).unwrap_or(entry);
+    if let Ok(listed) = host.trim_matches(['[', ']']).parse::<IpAddr>() {
+        return ip == Some(listed);
+    }
+    match host.strip_prefix("*.").or_else(|| host.strip_prefix('.')) {
+        Some(parent) => name.ends_with(&format!(".{parent}")),
+        None => entry == "*" || !host.is_empty() && (name == host || name.ends_with(&format!(".{host}"))),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const BLOB: &str = "https://acme.blob.core.windows.net/";
+
+    fn chosen(env: &[(&str, &str)], url: &str) -> Option<String> {
+        let proxies = Proxies::of(&Env::from_iter(env.iter().copied())).unwrap();
+        proxies.choose(&url.parse().unwrap()).map(Url::to_string)
+    }
+
+    #[test]
+    fn the_proxy_is_the_one_that_go_would_use() {
+        assert_eq!(chosen(&[("HTTPS_PROXY", "upper:1"), ("https_proxy", "lower:1")], BLOB).unwrap(), "http://upper:1/");
+        assert_eq!(chosen(&[("https_proxy", "https://lower:1")], BLOB).unwrap(), "https://lower:1/");
+        assert_eq!(chosen(&[("HTTP_PROXY", "plain:1"), ("ALL_PROXY", "all:1")], BLOB), None);
+        for local in ["https://localhost:1", "https://127.0.0.2", "https://[::1]"] {
+            assert_eq!(chosen(&[("HTTPS_PROXY", "proxy:1")], local), None);
+        }
+    }
+
+    #[test]
+    fn no_proxy_is_read_as_go_reads_it() {
+        for (list, url, direct) in [
+            ("*", BLOB, true),
+            ("example.com, Windows.NET", BLOB, true),
+            ("*.core.windows.net", BLOB, true),
+            (".windows.net:443", BLOB, true),
+            ("acme.blob.core.windows.net", BLOB, true),
+            (".acme.blob.core.windows.net", BLOB, false),
+            ("windows.net:80", BLOB, false),
+            ("dows.net,,", BLOB, false),
+            ("192.0.2.0/24", "https://192.0.2.7", true),
+            ("192.0.2.7:443", "https://192.0.2.7", true),
+            ("192.0.2.8,", "https://192.0.2.7", false),
+        ] {
+            assert_eq!(chosen(&[("HTTPS_PROXY", "proxy:1"), ("no_proxy", list)], url).is_none(), direct, "{list}");
+        }
+    }
+
+    #[test]
+    fn a_bad_proxy_is_an_error_that_hides_its_password() {
+        let error = Proxies::of(&Env::from_iter([("HTTPS_PROXY", "ftp://me:hunter2@proxy")])).err().unwrap();
+        assert_eq!(error.message, "HTTPS_PROXY is not the URL of an HTTP proxy");
+    }
+}

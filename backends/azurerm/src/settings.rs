@@ -1,0 +1,230 @@
+//! The backend's settings, and the blob that they name.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+
+use tflatch_core::{Config, DEFAULT_WORKSPACE, Error, Locator, Result, State, StateKey};
+
+use crate::{NAME, address, cloud};
+
+/// What comes between the key and the workspace in a blob's name.
+pub const WORKSPACE_MARK: &str = "env:";
+
+/// The settings that say how to reach an account and hold no secret, so a suggested command may repeat them.
+const PUBLIC: &[&str] = &[
+    "environment",
+    "metadata_host",
+    "dns_zone",
+    "lookup_blob_endpoint",
+    "resource_group_name",
+    "subscription_id",
+    "tenant_id",
+    "client_id",
+    "use_azuread_auth",
+    "use_oidc",
+    "use_msi",
+    "use_aks_workload_identity",
+    "ado_pipeline_service_connection_id",
+    "ado_service_connection_id",
+];
+
+/// The variables that stand in for a setting: those of Terraform, then any that only OpenTofu reads.
+fn variables(name: &str) -> Vec<String> {
+    let irregular: &[&str] = match name {
+        "storage_account_name" | "container_name" | "key" | "resource_group_name" | "dns_zone" => &[],
+        "ado_service_connection_id" => &[],
+        "use_azuread_auth" => &["ARM_USE_AZUREAD"],
+        "lookup_blob_endpoint" => &["ARM_USE_DNS_ZONE_ENDPOINT"],
+        "metadata_host" => &["ARM_METADATA_HOSTNAME", "ARM_METADATA_HOST"],
+        "oidc_request_url" => &["ARM_OIDC_REQUEST_URL", "ACTIONS_ID_TOKEN_REQUEST_URL", "SYSTEM_OIDCREQUESTURI"],
+        "oidc_request_token" => &["ARM_OIDC_REQUEST_TOKEN", "ACTIONS_ID_TOKEN_REQUEST_TOKEN", "SYSTEM_ACCESSTOKEN"],
+        "ado_pipeline_service_connection_id" => &[
+            "ARM_ADO_PIPELINE_SERVICE_CONNECTION_ID",
+            "ARM_OIDC_AZURE_SERVICE_CONNECTION_ID",
+            "AZURESUBSCRIPTION_SERVICE_CONNECTION_ID",
+        ],
+        _ => return vec![format!("ARM_{}", name.to_ascii_uppercase())],
+    };
+    irregular.iter().map(|&name| name.to_owned()).collect()
+}
+
+/// A setting or its variable, exactly as written.
+pub fn verbatim(config: &Config, name: &str) -> Option<String> {
+    config.text(name, &variables(name).iter().map(String::as_str).collect::<Vec<_>>())
+}
+
+/// A setting or its variable, without the space or line end that pasting adds.
+pub fn text(config: &Config, name: &str) -> Option<String> {
+    verbatim(config, name).map(|text| text.trim().to_owned()).filter(|text| !text.is_empty())
+}
+
+pub fn flag(config: &Config, name: &str) -> Result<Option<bool>> {
+    config.flag(name, &variables(name).iter().map(String::as_str).collect::<Vec<_>>())
+}
+
+pub fn is_on(config: &Config, name: &str) -> Result<bool> {
+    Ok(flag(config, name)? == Some(true))
+}
+
+/// A setting as its user may know it: "`access_key` (ARM_ACCESS_KEY)".
+pub fn spelling(name: &str) -> String {
+    variables(name).first().map_or_else(|| format!("`{name}`"), |variable| format!("`{name}` ({variable})"))
+}
+
+/// The account's name. It becomes part of the host that credentials go to, so nothing else may pass for one.
+pub fn account(config: &Config) -> Result<String> {
+    let name = config.require("storage_account_name", &[])?.to_ascii_lowercase();
+    if (3..=24).contains(&name.len()) && name.bytes().all(|b| b.is_ascii_alphanumeric()) {
+        return Ok(name);
+    }
+    Err(Error::config("the storage account's name is not valid")
+        .hint("`storage_account_name` is 3 to 24 letters and digits, with no domain after it."))
+}
+
+pub fn container(config: &Config) -> Result<String> {
+    let name = config.require("container_name", &[])?;
+    let plain = name.strip_prefix('$').unwrap_or(&name);
+    if (3..=63).contains(&plain.len()) && plain.bytes().all(|b| matches!(b, b'a'..=b'z' | b'0'..=b'9' | b'-')) {
+        return Ok(name);
+    }
+    Err(Error::config("the container's name is not valid")
+        .hint("`container_name` is 3 to 63 lower-case letters, digits and hyphens."))
+}
+
+/// The container, unless the configuration stops at the account.
+pub fn optional_container(config: &Config) -> Result<Option<String>> {
+    config.settings.get("container_name").map(|_| container(config)).transpose()
+}
+
+/// The key as Azure stores it, with a backslash read as a slash.
+pub fn key(config: &Config) -> Result<String> {
+    Ok(config.require("key", &[])?.replace('\\', "/"))
+}
+
+/// Equal for configurations that differ in nothing but which of a container's states they name.
+pub fn store(config: &Config) -> Result<String> {
+    let mut identity = DefaultHasher::new();
+    for (name, _) in config.settings.iter().filter(|(name, _)| !matches!(*name, "key" | "snapshot")) {
+        let Some(value) = config.settings.text(name) else { continue };
+        (name, &value).hash(&mut identity);
+        if name.ends_with("_path") {
+            config.dir.join(value).hash(&mut identity);
+        }
+    }
+    config.env.iter().filter(|(name, _)| name.starts_with("ARM_")).for_each(|pair| pair.hash(&mut identity));
+    Ok(format!("{}/{}/{:x}", account(config)?, optional_container(config)?.unwrap_or_default(), identity.finish()))
+}
+
+/// Where one state is kept.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Place {
+    pub account: String,
+    pub container: String,
+    pub key: String,
+    pub workspace: String,
+}
+
+impl Place {
+    pub fn of(config: &Config) -> Result<Self> {
+        let (account, container, key) = (account(config)?, container(config)?, key(config)?);
+        // A URL would lose such a name, and then mean the container.
+        if matches!(key.as_str(), "." | "..") {
+            return Err(Error::config(format!("`{key}` cannot be a blob's name")).hint("Check the setting `key`."));
+        }
+        Ok(Self { account, container, key, workspace: config.workspace.clone() })
+    }
+
+    pub fn blob(&self) -> String {
+        match self.workspace.as_str() {
+            DEFAULT_WORKSPACE => self.key.clone(),
+            workspace => format!("{}{WORKSPACE_MARK}{workspace}", self.key),
+        }
+    }
+
+    pub fn state(&self, config: &Config) -> State {
+        let address = address::format(self);
+        let settings = PUBLIC
+            .iter()
+            .filter_map(|&name| Some((name, config.settings.text(name)?)))
+            .filter(|(name, value)| !matches!((*name, value.as_str()), ("environment", "public") | (_, "false")));
+        State {
+            backend: NAME,
+            workspace: self.workspace.clone(),
+            key: StateKey {
+                backend: NAME,
+                server: cloud::name(config),
+                name: format!("{}/{}/{}", self.account, self.container, self.blob()),
+            },
+            locator: Locator { target: address.clone(), settings: settings.collect() },
+            address,
+        }
+    }
+}
+
+/// The key and workspace that a blob's name stands for.
+pub fn split_workspace(blob: &str) -> (&str, Option<&str>) {
+    let mut splits = blob.match_indices(WORKSPACE_MARK).map(|(at, mark)| (&blob[..at], &blob[at + mark.len()..]));
+    splits
+        .find(|(key, workspace)| !key.is_empty() && is_workspace(workspace))
+        .map_or((blob, None), |(key, workspace)| (key, Some(workspace)))
+}
+
+/// Whether Terraform would put `name` after the mark.
+pub fn is_workspace(name: &str) -> bool {
+    !name.is_empty() && name != DEFAULT_WORKSPACE && !name.contains('/')
+}
+
+#[cfg(test)]
+pub mod tests {
+    use tflatch_core::{Env, Settings};
+
+    use super::*;
+
+    /// A configuration of acme/tfstate/prod.tfstate, with `settings` laid over it.
+    pub fn config(settings: &[(&str, &str)], env: &[(&str, &str)]) -> Config {
+        let base = [("storage_account_name", "acme"), ("container_name", "tfstate"), ("key", "prod.tfstate")];
+        Config::new(Settings::from_iter(base.iter().chain(settings).copied()), Env::from_iter(env.iter().copied()))
+    }
+
+    fn locate(config: &Config) -> State {
+        Place::of(config).unwrap().state(config)
+    }
+
+    #[test]
+    fn two_spellings_of_one_blob_are_one_state() {
+        let by_workspace = Config { workspace: "dev".into(), ..config(&[("key", "a\\b")], &[]) };
+        let by_key =
+            config(&[("key", "a/benv:dev"), ("storage_account_name", "ACME")], &[("ARM_ENVIRONMENT", "global")]);
+        assert_eq!(locate(&by_workspace).key.name, "acme/tfstate/a/benv:dev");
+        assert_eq!(locate(&by_workspace).key, locate(&by_key).key);
+        assert_eq!(locate(&by_workspace).address, "azurerm://acme/tfstate/a/b");
+    }
+
+    #[test]
+    fn a_name_cannot_change_the_host_or_path() {
+        for bad in [("storage_account_name", "example.com/"), ("container_name", "../other"), ("key", "..")] {
+            assert!(Place::of(&config(&[bad], &[])).is_err(), "{bad:?}");
+        }
+    }
+
+    #[test]
+    fn a_locator_repeats_no_secret() {
+        let settings = [("access_key", "k"), ("client_secret", "s"), ("use_oidc", "false"), ("environment", "china")];
+        assert_eq!(locate(&config(&settings, &[])).locator.settings, [("environment", "china".to_owned())]);
+    }
+
+    #[test]
+    fn a_store_is_a_container_and_an_identity() {
+        let store = |settings: &[(&str, &str)]| store(&config(settings, &[])).unwrap();
+        assert_eq!(store(&[]), store(&[("key", "other"), ("sas_token", "")]));
+        assert_ne!(store(&[]), store(&[("container_name", "other")]));
+        assert_ne!(store(&[("access_key", "one")]), store(&[("access_key", "two")]));
+    }
+
+    #[test]
+    fn a_workspace_is_split_off_only_where_terraform_could_have_put_one() {
+        assert_eq!(split_workspace("env:/a.tfstateenv:myenv:1"), ("env:/a.tfstate", Some("myenv:1")));
+        for plain in ["env:dev", "aenv:", "aenv:default", "aenv:dev/b"] {
+            assert_eq!(split_workspace(plain), (plain, None));
+        }
+    }
+}

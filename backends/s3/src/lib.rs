@@ -1,1 +1,119 @@
-//! S3 lock file and DynamoDB state locks for tflatch.
+//! The `s3` backend: a lock file beside the state, an item in a DynamoDB table, or both.
+
+mod address;
+mod client;
+mod credentials;
+mod encryption;
+mod endpoints;
+mod error;
+mod files;
+mod http;
+mod list;
+mod object;
+mod place;
+mod probe;
+mod profiles;
+mod read;
+mod release;
+mod roles;
+mod scope;
+mod settings;
+mod tls;
+
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use async_trait::async_trait;
+use tflatch_core::{
+    Address, Backend, Clearance, Config, Driver, Error, Listing, Reading, Released, Result, Selection, State,
+};
+use tokio::sync::Mutex;
+
+use crate::client::Client;
+use crate::place::Place;
+use crate::settings::Locking;
+
+const NAME: &str = "s3";
+
+pub struct S3;
+
+impl Driver for S3 {
+    fn name(&self) -> &'static str {
+        NAME
+    }
+
+    fn address(&self, text: &str) -> Option<Result<Address>> {
+        address::parse(text)
+    }
+
+    fn locate(&self, config: &Config) -> Result<State> {
+        Place::new(config)?.state(config)
+    }
+
+    fn store(&self, config: &Config) -> Result<String> {
+        // Refused here, a configuration with no locking fails by itself and not with the rest of its bucket.
+        Locking::new(config)?;
+        Ok(settings::store(config))
+    }
+
+    fn open(&self, config: &Config) -> Result<Box<dyn Backend>> {
+        Ok(Box::new(S3Backend {
+            locking: Locking::new(config)?,
+            config: config.clone(),
+            client: Mutex::default(),
+            released: AtomicBool::default(),
+        }))
+    }
+}
+
+struct S3Backend {
+    config: Config,
+    locking: Locking,
+    client: Mutex<Option<Client>>,
+    released: AtomicBool,
+}
+
+impl S3Backend {
+    /// Connects again when the credentials are about to expire, as they can during a long `--wait`.
+    async fn with_client<T>(&self, action: impl AsyncFnOnce(&Client) -> Result<T>) -> Result<T> {
+        let attempt = async {
+            let mut slot = self.client.lock().await;
+            let client = match slot.take().filter(Client::is_fresh) {
+                Some(client) => client,
+                None => Client::connect(&self.config).await?,
+            };
+            *slot = Some(client.clone());
+            drop(slot);
+            action(&client).await
+        };
+        attempt.await.map_err(|failure| error::redact(failure, &self.config))
+    }
+}
+
+#[async_trait]
+impl Backend for S3Backend {
+    async fn read(&self) -> Result<Reading> {
+        let place = Place::new(&self.config)?;
+        let state = place.state(&self.config)?;
+        let mut reading =
+            self.with_client(async |client| read::read(client, &place, &self.locking, &state).await).await?;
+        if self.locking.unstated {
+            // A lock file that we have just released shows that this state is locked with one.
+            if reading.exists && reading.locks.is_empty() && !self.released.load(Ordering::Relaxed) {
+                let message = format!("{} has no lock file, but may be locked in a DynamoDB table", state.address);
+                return Err(Error::config(message).hint(settings::SAY_WHERE));
+            }
+            reading.warnings.push(settings::NO_TABLE_READ.to_owned());
+        }
+        Ok(reading)
+    }
+
+    async fn release(&self, clearance: Clearance) -> Result<Released> {
+        let place = Place::new(&self.config)?;
+        self.released.store(true, Ordering::Relaxed);
+        self.with_client(async |client| release::release(client, &place, &self.locking, &clearance).await).await
+    }
+
+    async fn list(&self, selections: &[Selection]) -> Result<Listing> {
+        self.with_client(async |client| list::list(client, selections).await).await
+    }
+}

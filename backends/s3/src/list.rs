@@ -1,0 +1,177 @@
+//! Finds states and locks from listings of the bucket and the table. Only a locked state is then read.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use aws_sdk_dynamodb::types::AttributeValue;
+use aws_sdk_s3::types::Object;
+use futures::{StreamExt, TryStreamExt, stream};
+use tflatch_core::{Entry, Error, ErrorKind, Holding, Listing, Lock, Result, Selection};
+
+use crate::client::Client;
+use crate::place::{LOCK_SUFFIX, Place};
+use crate::probe::SCRATCH_MARK;
+use crate::read::{read, token};
+use crate::scope::Scope;
+use crate::settings::NO_TABLE_READ;
+
+/// Ends the `LockID` of the item in which Terraform keeps a state's digest.
+const DIGEST_SUFFIX: &str = "-md5";
+const CONCURRENT_READS: usize = 8;
+
+/// What the listings showed of one state.
+#[derive(Default)]
+struct Signs<'a> {
+    stored: bool,
+    lock_file: bool,
+    locked_in: Vec<&'a str>,
+}
+
+/// By bucket and object key.
+type Found<'a> = BTreeMap<(String, String), Signs<'a>>;
+
+pub async fn list(client: &Client, selections: &[Selection]) -> Result<Listing> {
+    let scopes = selections.iter().map(Scope::new).collect::<Result<Vec<_>>>()?;
+    let Some(bucket) = scopes.first().map(|scope| scope.bucket.as_deref()) else { return Ok(Listing::default()) };
+    let mut found = Found::new();
+    let mut warnings = Vec::from_iter(scopes.iter().any(|s| s.locking.unstated).then(|| NO_TABLE_READ.to_owned()));
+    match bucket {
+        Some(bucket) => add_objects(client, bucket, &scopes, &mut found).await?,
+        None => warnings.push("Only the table was listed. To find lock files too, name a bucket.".to_owned()),
+    }
+    let mut unscanned = Vec::new();
+    for table in scopes.iter().filter_map(|scope| scope.locking.table.as_deref()).collect::<BTreeSet<_>>() {
+        match add_items(client, table, bucket, &mut found).await {
+            // The policy that Terraform documents has no Scan.
+            Err(error) if error.kind == ErrorKind::Denied && bucket.is_some() => {
+                unscanned.push(table);
+                warnings.push(format!(
+                    "Without dynamodb:Scan on {table}, each state was read in turn, and a lock in that table on a \
+                     state that has never been stored is not shown."
+                ));
+            }
+            other => other?,
+        }
+    }
+
+    let mut reads = Vec::new();
+    for ((bucket, object), signs) in &found {
+        let covering = scopes.iter().enumerate().filter_map(|(index, scope)| {
+            let table = scope.locking.table.as_deref();
+            let locked = (signs.lock_file && scope.locking.file) || table.is_some_and(|t| signs.locked_in.contains(&t));
+            let sign = match table {
+                _ if locked => Sign::Locked,
+                Some(table) if unscanned.contains(&table) => Sign::Unseen,
+                _ => Sign::Free,
+            };
+            Some((sign, index, scope.place(bucket, object)?))
+        });
+        // Two selections of one state can look in different places. The first that sees a lock speaks for it.
+        let best = covering.min_by_key(|&(sign, index, _)| (sign, index));
+        if let Some((sign, index, place)) = best.filter(|(sign, ..)| signs.stored || *sign != Sign::Free) {
+            reads.push(entry(client, &scopes[index], index, place, sign));
+        }
+    }
+    let entries = stream::iter(reads).buffered(CONCURRENT_READS).try_collect().await?;
+    Ok(Listing { entries, warnings })
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Sign {
+    Locked,
+    /// Its table could not be listed.
+    Unseen,
+    Free,
+}
+
+async fn entry(client: &Client, scope: &Scope<'_>, selection: usize, place: Place, sign: Sign) -> Result<Entry> {
+    let state = place.state(scope.config)?;
+    if sign == Sign::Free {
+        return Ok(Entry { state, selection, locks: Vec::new() });
+    }
+    let locks = match read(client, &place, &scope.locking, &state).await {
+        Ok(reading) => reading.locks,
+        // One team's encryption key, say, must not hide every other lock in the bucket.
+        Err(error) if sign == Sign::Locked && error.kind != ErrorKind::Unreachable => {
+            let error = crate::error::redact(error, scope.config);
+            let notes =
+                [vec![format!("The listing shows a lock, but tflatch {}.", error.message)], error.hints].concat();
+            vec![Lock { notes, ..Lock::new(token("unread", &state.key.name), Holding::Anonymous, &state) }]
+        }
+        Err(error) => return Err(error),
+    };
+    Ok(Entry { state, selection, locks })
+}
+
+async fn add_objects(client: &Client, bucket: &str, scopes: &[Scope<'_>], found: &mut Found<'_>) -> Result<()> {
+    let keys: BTreeSet<_> = scopes.iter().map(|scope| scope.default_prefix().to_owned()).collect();
+    let workspaces: BTreeSet<_> = scopes.iter().map(Scope::workspaces_prefix).collect();
+    let stem = common_prefix(&keys);
+    // One listing serves a whole tree of configurations, unless the policy allows only their own prefixes.
+    let listed = match under(client, bucket, &workspaces | &BTreeSet::from([stem])).await {
+        Err(error) if error.kind == ErrorKind::Denied && keys.len() > 1 => {
+            under(client, bucket, &workspaces | &keys).await?
+        }
+        other => other?,
+    };
+    for key in listed.into_iter().filter(|key| !key.ends_with('/') && !key.contains(SCRATCH_MARK)) {
+        match key.strip_suffix(LOCK_SUFFIX) {
+            Some(state) => found.entry((bucket.to_owned(), state.to_owned())).or_default().lock_file = true,
+            None => found.entry((bucket.to_owned(), key)).or_default().stored = true,
+        }
+    }
+    Ok(())
+}
+
+fn common_prefix(sorted: &BTreeSet<String>) -> String {
+    let (Some(first), Some(last)) = (sorted.first(), sorted.last()) else { return String::new() };
+    first.chars().zip(last.chars()).take_while(|(a, b)| a == b).map(|(a, _)| a).collect()
+}
+
+/// The keys under any of `prefixes`, with no listing for a prefix that another covers.
+async fn under(client: &Client, bucket: &str, prefixes: BTreeSet<String>) -> Result<Vec<String>> {
+    let mut prefixes = Vec::from_iter(prefixes);
+    prefixes.dedup_by(|longer, shorter| longer.starts_with(shorter.as_str()));
+    let mut keys = Vec::new();
+    for prefix in prefixes {
+        keys.extend(objects(client, bucket, &prefix).await?.into_iter().filter_map(|object| object.key));
+    }
+    Ok(keys)
+}
+
+pub async fn objects(client: &Client, bucket: &str, prefix: &str) -> Result<Vec<Object>> {
+    let call = client.s3_call("list", bucket, prefix, "s3:ListBucket");
+    let mut pages = client.s3.list_objects_v2().bucket(bucket).prefix(prefix).into_paginator().send();
+    let mut objects = Vec::new();
+    let mut complete = false;
+    while let Some(page) = pages.try_next().await.map_err(|failure| call.failed(&failure))? {
+        complete = page.is_truncated != Some(true);
+        objects.extend(page.contents.unwrap_or_default());
+    }
+    if !complete {
+        return Err(Error::new(ErrorKind::Backend, format!("cannot {}: the listing was cut short", call.action))
+            .hint("The server must implement ListObjectsV2 with continuation tokens."));
+    }
+    Ok(objects)
+}
+
+async fn add_items<'a>(client: &Client, table: &'a str, bucket: Option<&str>, found: &mut Found<'a>) -> Result<()> {
+    let mut scan = client.dynamodb.scan().table_name(table).consistent_read(true);
+    if let Some(bucket) = bucket {
+        scan = scan
+            .filter_expression("begins_with(LockID, :bucket)")
+            .expression_attribute_values(":bucket", AttributeValue::S(format!("{bucket}/")));
+    }
+    let call = client.table_call("list", table, "dynamodb:Scan");
+    let mut items = scan.into_paginator().items().send();
+    while let Some(item) = items.try_next().await.map_err(|failure| call.failed(&failure))? {
+        let id = item.get("LockID").and_then(|id| id.as_s().ok());
+        let Some((its_bucket, key)) = id.and_then(|id| id.split_once('/')) else { continue };
+        match key.strip_suffix(DIGEST_SUFFIX).filter(|_| !item.contains_key("Info")) {
+            // A digest outlives a state that was deleted by hand, so it counts only where no bucket is listed.
+            Some(_) if bucket.is_some() => {}
+            Some(state) => found.entry((its_bucket.to_owned(), state.to_owned())).or_default().stored = true,
+            None => found.entry((its_bucket.to_owned(), key.to_owned())).or_default().locked_in.push(table),
+        }
+    }
+    Ok(())
+}

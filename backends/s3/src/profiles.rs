@@ -1,0 +1,154 @@
+//! The shared configuration and credentials files.
+
+use aws_config::profile::{Profile, ProfileSet};
+use aws_runtime::env_config::file::{EnvConfigFileKind, EnvConfigFiles};
+use aws_runtime::env_config::property::PropertiesKey;
+use aws_types::os_shim_internal::{Env, Fs};
+use tflatch_core::{Config, Error, ErrorKind, Result};
+
+use crate::error::innermost;
+use crate::{files, settings};
+
+pub struct Profiles(ProfileSet);
+
+impl Profiles {
+    pub async fn load(config: &Config) -> Result<Self> {
+        let mut sources = EnvConfigFiles::builder();
+        let mut names = Vec::new();
+        for (kind, paths) in [
+            (EnvConfigFileKind::Config, config_files(config)),
+            (EnvConfigFileKind::Credentials, credentials_files(config)),
+        ] {
+            for path in paths.iter().map(|text| files::path(config, text)) {
+                let contents = files::read_if_present(&path, "the AWS profile file")?;
+                sources = sources.with_contents(kind, unindented(contents.as_deref().unwrap_or_default()));
+                names.extend(contents.map(|_| path.display().to_string()));
+            }
+        }
+        let selected = config.text("profile", &["AWS_PROFILE", "AWS_DEFAULT_PROFILE"]);
+        let loaded =
+            aws_config::profile::load(&Fs::real(), &Env::from_slice(&[]), &sources.build(), selected.map(Into::into))
+                .await;
+        loaded.map(Self).map_err(|cause| {
+            Error::config(format!("cannot parse {}: {}", names.join(" or "), innermost(&cause)))
+                .hint("Check the file with `aws configure list`.")
+        })
+    }
+
+    /// `None` only if no profile was asked for and there is no default.
+    pub fn selected(&self) -> Result<Option<&Profile>> {
+        match self.0.selected_profile() {
+            "default" => Ok(self.0.get_profile("default")),
+            name => self.named(name).map(Some),
+        }
+    }
+
+    pub fn named(&self, name: &str) -> Result<&Profile> {
+        self.0.get_profile(name).ok_or_else(|| {
+            let mut known: Vec<_> = self.0.profiles().collect();
+            known.sort_unstable();
+            Error::new(ErrorKind::Credentials, format!("there is no AWS profile named {name:?}")).hint(match *known {
+                [] => "No profiles were found. Check AWS_CONFIG_FILE and AWS_SHARED_CREDENTIALS_FILE.".to_owned(),
+                _ => format!("The profiles are {}. Choose one with AWS_PROFILE or -c profile=NAME.", known.join(", ")),
+            })
+        })
+    }
+
+    /// A value of the selected profile.
+    pub fn get(&self, name: &str) -> Option<&str> {
+        self.0.get(name).filter(|value| !value.is_empty())
+    }
+
+    pub fn is_true(&self, name: &str) -> bool {
+        self.get(name).is_some_and(|value| value.eq_ignore_ascii_case("true"))
+    }
+
+    pub fn sso_session(&self, session: &str, name: &str) -> Option<&str> {
+        self.0.sso_session(session)?.get(name)
+    }
+
+    pub fn endpoint(&self, service: &str) -> Option<&str> {
+        let own = self.get("services").and_then(|section| {
+            let key = PropertiesKey::builder().section_key("services").section_name(section).property_name(service);
+            self.0.other_sections().get(&key.sub_property_name("endpoint_url").build().ok()?)
+        });
+        own.map(String::as_str).or_else(|| self.get("endpoint_url"))
+    }
+}
+
+fn config_files(config: &Config) -> Vec<String> {
+    let variables = ["AWS_SHARED_CONFIG_FILE", "AWS_CONFIG_FILE"];
+    paths(config, &["shared_config_files"], &variables, "~/.aws/config")
+}
+
+fn credentials_files(config: &Config) -> Vec<String> {
+    let settings = ["shared_credentials_files", "shared_credentials_file"];
+    paths(config, &settings, &["AWS_SHARED_CREDENTIALS_FILE"], "~/.aws/credentials")
+}
+
+fn paths(config: &Config, names: &[&str], variables: &[&str], default: &str) -> Vec<String> {
+    let mut given = names.iter().map(|name| settings::strings(config.settings.get(name)));
+    given
+        .find(|paths| !paths.is_empty())
+        .unwrap_or_else(|| vec![variables.iter().find_map(|name| config.env.get(name)).unwrap_or(default).to_owned()])
+}
+
+/// Terraform accepts indented sections and properties, and skips lines that are neither. The Rust SDK would take
+/// the first for continuations and refuse the second. Only what is nested under `name =` keeps its indentation.
+fn unindented(contents: &str) -> String {
+    let mut in_section = false;
+    let mut parent_depth = None;
+    let lines = contents.lines().map(|line| {
+        let bare = line.trim();
+        let depth = line.len() - line.trim_start().len();
+        if bare.starts_with('[') {
+            (in_section, parent_depth) = (true, None);
+            return bare;
+        }
+        match bare.split_once('=').filter(|_| in_section && !bare.starts_with(['#', ';', '='])) {
+            None => "",
+            Some(_) if parent_depth.is_some_and(|parent| depth > parent) => line,
+            Some((_, value)) => {
+                parent_depth = value.is_empty().then_some(depth);
+                bare
+            }
+        }
+    });
+    lines.collect::<Vec<_>>().join("\n")
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::settings::tests::config;
+
+    async fn load(contents: &str) -> Result<Profiles> {
+        let dir = tempfile::tempdir().unwrap();
+        std::fs::write(dir.path().join("config"), contents).unwrap();
+        let config = config(json!({"shared_config_files": ["config", "absent"]}), &[("AWS_PROFILE", "ops")]);
+        Profiles::load(&Config { dir: dir.path().to_owned(), ..config }).await
+    }
+
+    #[tokio::test]
+    async fn a_profile_may_be_indented_and_name_an_endpoint_for_each_service() {
+        let contents = "stray\n  [profile ops]\n  services = own\n  endpoint_url = http://all\nstray\n\
+            [services own]\ns3 =\n  endpoint_url = http://s3\nsts =\n  endpoint_url = http://sts\n";
+        let profiles = load(contents).await.unwrap();
+        let endpoints = ["s3", "sts", "dynamodb"].map(|service| profiles.endpoint(service).unwrap());
+        assert_eq!(endpoints, ["http://s3", "http://sts", "http://all"]);
+    }
+
+    #[tokio::test]
+    async fn a_missing_profile_names_those_that_exist() {
+        let error = load("[profile dev]\n").await.unwrap().selected().unwrap_err();
+        assert!(error.hints[0].contains("The profiles are dev."), "{error:?}");
+    }
+
+    #[tokio::test]
+    async fn a_parse_error_gives_the_line_but_not_its_text() {
+        let message = load("\n[hunter2\n").await.err().unwrap().message;
+        assert!(message.contains("line 2") && !message.contains("hunter2"), "{message}");
+    }
+}

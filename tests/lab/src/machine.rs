@@ -33,6 +33,11 @@ impl Machine {
         Self::boot(None, false)
     }
 
+    /// As [`Self::new`], or else why this system makes no namespaces.
+    pub fn try_new() -> Result<Self, String> {
+        Self::try_boot(None, false)
+    }
+
     /// A machine with a network of its own, which has only loopback.
     pub fn isolated() -> Self {
         Self::boot(None, true)
@@ -73,6 +78,16 @@ impl Machine {
     }
 
     fn boot(beside: Option<&Self>, new_network: bool) -> Self {
+        Self::try_boot(beside, new_network).unwrap_or_else(|cause| {
+            panic!(
+                "could not make namespaces for a test: {cause}\n\
+                 The tests need unshare and nsenter from util-linux. Run them as root (in a container, with \
+                 --privileged), or allow user namespaces (on Ubuntu: sysctl kernel.apparmor_restrict_unprivileged_userns=0)."
+            )
+        })
+    }
+
+    fn try_boot(beside: Option<&Self>, new_network: bool) -> Result<Self, String> {
         let mut words = beside.map(Self::network_entry).unwrap_or_default();
         let in_user_namespace = !words.is_empty();
         words.extend(["unshare", "--pid", "--fork", "--mount-proc", "--uts", "--ipc"].map(Into::into));
@@ -93,23 +108,18 @@ impl Machine {
             .stderr(Stdio::piped())
             .process_group(0)
             .spawn()
-            .expect("the tests need Linux, with unshare and nsenter from util-linux");
+            .map_err(|error| error.to_string())?;
         let mut line = String::new();
         BufReader::new(keeper.stdout.as_mut().unwrap()).read_line(&mut line).unwrap();
         if line != "ready\n" {
-            panic!(
-                "could not make namespaces for a test: {}\
-                 Run as root (in a container, with --privileged), or allow unprivileged user namespaces \
-                 (on Ubuntu: sysctl kernel.apparmor_restrict_unprivileged_userns=0).",
-                String::from_utf8_lossy(&keeper.wait_with_output().unwrap().stderr)
-            );
+            return Err(String::from_utf8_lossy(&keeper.wait_with_output().unwrap().stderr).trim().to_owned());
         }
         let private_network = new_network || beside.is_some_and(|other| other.0.private_network);
         let machine = Self(Arc::new(Inner { home: scratch_dir("home"), keeper: Some(keeper), private_network }));
         if new_network {
             machine.ip(&["link", "set", "lo", "up"]);
         }
-        machine
+        Ok(machine)
     }
 
     pub fn home(&self) -> &Path {
@@ -142,13 +152,21 @@ impl Machine {
         Cmd::new(self.clone(), program.as_ref()).envs(self.env())
     }
 
-    /// As [`Self::command`], for a server that refuses to run as root. In a user namespace it sees itself as `nobody`,
-    /// yet still owns our files and reaches them wherever they are.
+    /// As [`Self::command`], for a server that refuses to run as root. It runs as `nobody`, yet reaches our files
+    /// wherever they are.
     pub fn unprivileged(&self, program: impl AsRef<OsStr>) -> Cmd {
         if self.0.keeper.is_none() && !is_root() {
             return self.command(program);
         }
-        self.command("unshare").args(["--user", "--map-user=65534", "--map-group=65534"]).arg(program)
+        let mapped = self.command("unshare").args(["--user", "--map-user=65534", "--map-group=65534"]);
+        if mapped.clone().arg("true").run().code == 0 {
+            return mapped.arg(program);
+        }
+        // An ordinary container allows no user namespace, but root there can pass on its way past file modes.
+        self.command("setpriv")
+            .args(["--reuid=65534", "--regid=65534", "--clear-groups", "--securebits=+no_setuid_fixup"])
+            .args(["--inh-caps=+dac_override", "--ambient-caps=+dac_override"])
+            .arg(program)
     }
 
     fn env(&self) -> Env {

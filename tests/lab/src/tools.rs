@@ -74,7 +74,7 @@ pub fn dir(package: &str) -> PathBuf {
     let _lock = lock(&name);
     if !ready.exists() {
         // Past the test harness's capture: a first run is slow, and should say why.
-        let _ = writeln!(io::stderr(), "lab: installing {spec} into {}", root().display());
+        let _ = io::stderr().write_all(format!("lab: installing {spec} into {}\n", root().display()).as_bytes());
         let _ = fs::remove_dir_all(&dir);
         match source {
             Conda(spec) => conda(&dir, &[spec]),
@@ -90,14 +90,34 @@ pub fn dir(package: &str) -> PathBuf {
     dir
 }
 
+/// Builds this checkout's binary, for the lab's entry point. Tests are given its path by Cargo.
+pub fn build_tflatch() -> PathBuf {
+    let mut cargo = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()));
+    // With the example, dependencies keep the features that they were just built with.
+    cargo.args(["build", "--bin", "tflatch", "--example", "lab", "--message-format=json-render-diagnostics"]);
+    // `cargo run` sets these, and some build scripts run again when they change.
+    for (name, _) in env::vars_os() {
+        if ["CARGO_PKG_", "CARGO_MANIFEST_"].iter().any(|prefix| name.to_string_lossy().starts_with(prefix)) {
+            cargo.env_remove(name);
+        }
+    }
+    let messages = run(cargo.current_dir(workspace()).stderr(Stdio::inherit()));
+    let mut messages = messages.lines().filter_map(|line| serde_json::from_str::<serde_json::Value>(line).ok());
+    let built = messages.find(|message| message["target"]["name"] == "tflatch" && message["executable"].is_string());
+    built.expect("cargo names the binary")["executable"].as_str().unwrap().into()
+}
+
 fn source(package: &str) -> Source {
     let row = PACKAGES.iter().find(|(name, _)| *name == package);
     row.unwrap_or_else(|| panic!("the lab has no package named {package}; add it to {}", file!())).1
 }
 
+fn workspace() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().nth(2).unwrap()
+}
+
 fn root() -> PathBuf {
-    let workspace = Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().nth(2).unwrap();
-    workspace.join(env::var_os("TFLATCH_LAB_DIR").filter(|dir| !dir.is_empty()).unwrap_or(".lab".into()))
+    workspace().join(env::var_os("TFLATCH_LAB_DIR").filter(|dir| !dir.is_empty()).unwrap_or(".lab".into()))
 }
 
 fn lock(name: &str) -> File {
@@ -182,8 +202,9 @@ fn quoted(path: &Path) -> String {
     shlex::try_quote(&path.to_string_lossy()).unwrap().into_owned()
 }
 
-fn run(command: &mut Command) {
+fn run(command: &mut Command) -> String {
     let output = command.stdin(Stdio::null()).output().unwrap_or_else(|error| panic!("{command:?}: {error}"));
     let (stdout, stderr) = (String::from_utf8_lossy(&output.stdout), String::from_utf8_lossy(&output.stderr));
     assert!(output.status.success(), "{command:?} failed:\n{stdout}{stderr}");
+    stdout.into_owned()
 }

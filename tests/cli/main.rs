@@ -1,5 +1,6 @@
 //! Tests of the `tflatch` binary, a module for each topic. They share the lab's servers.
 #![cfg(target_os = "linux")]
 
+mod contract;
 mod lab;
 mod support;

@@ -5,6 +5,8 @@ use std::path::PathBuf;
 
 use reqwest::{Certificate, ClientBuilder};
 use rustls::RootCertStore;
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
 use rustls_native_certs::load_certs_from_paths;
 use tflatch_core::Config;
 
@@ -37,7 +39,9 @@ pub fn trust(builder: ClientBuilder, config: &Config) -> (ClientBuilder, String)
         None => DIRECTORIES.iter().filter(|_| ROOTS_ARE_FILES).map(PathBuf::from).collect(),
     };
 
-    let mut found = load_certs_from_paths(file.as_deref(), None).certs;
+    let bytes = file.and_then(|file| std::fs::read(file).ok()).unwrap_or_default();
+    let pem = encoding_rs::UTF_8.decode(&bytes).0;
+    let mut found: Vec<_> = CertificateDer::pem_slice_iter(pem.as_bytes()).flatten().collect();
     if let Some(name) = named_file.filter(|_| found.is_empty()) {
         hint = format!("SSL_CERT_FILE names {name}, which cannot be read or holds no PEM certificate.");
     }

@@ -22,6 +22,7 @@
 
 mod authority;
 mod command;
+pub mod entra;
 pub mod fixtures;
 pub mod gateway;
 mod machine;

@@ -26,7 +26,7 @@ const PACKAGES: &[(&str, Source)] = &[
     ("azurite", Npm("azurite@3.37.0")),
     ("ip", System("iproute2")),
     ("minio", Conda("minio-server=2025.01.20.14.49.07")),
-    ("moto", Pip("moto[server]==5.2.*")),
+    ("moto", Pip("moto[server]==5.2.7")),
     ("node", Conda("nodejs=22")),
     ("pgbouncer", System("pgbouncer")),
     ("postgres", Conda("postgresql=18")),

@@ -26,3 +26,8 @@ pub fn age(then: Timestamp, now: Timestamp) -> String {
 pub fn instant(time: Timestamp) -> String {
     time.strftime("%Y-%m-%d %H:%M:%S UTC").to_string()
 }
+
+/// `1 lock`, `2 locks`.
+pub fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}

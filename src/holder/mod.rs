@@ -1,2 +1,83 @@
+//! Who holds a lock, and are they finished? `machine` gathers facts; `process` and `session` judge them.
+
 pub mod finding;
 pub mod hosts;
+pub mod machine;
+mod process;
+mod session;
+
+use jiff::Timestamp;
+use tflatch_core::{Client, Env, Holding, Lock, Result, State};
+
+use self::finding::Finding;
+use self::machine::{Connections, Machine};
+use crate::target::{self, Target};
+use crate::ui::Ui;
+use crate::words::quote;
+
+/// A lock to judge.
+pub struct Case<'a> {
+    pub lock: &'a Lock,
+    pub state: &'a State,
+    /// The `unlock` command for this lock, for use here and on another machine.
+    pub command: String,
+    pub command_anywhere: String,
+    pub now: Timestamp,
+}
+
+/// Lives for a whole command, so that what it learns of one lock serves for the next.
+pub struct Judge<'a> {
+    pub env: &'a Env,
+    pub ui: &'a Ui,
+}
+
+impl<'a> Judge<'a> {
+    pub fn new(env: &'a Env, ui: &'a Ui) -> Self {
+        Self { env, ui }
+    }
+
+    /// The locks must have been read already: a holder is sure to be seen only if it is older than the look.
+    pub fn look<'l>(locks: impl Iterator<Item = &'l Lock>) -> Machine {
+        let mut connections = Connections::default();
+        for session in locks.filter_map(Lock::session) {
+            if let Client::Tcp(client) = session.client {
+                connections.clients.push(client);
+                connections.servers.extend(session.server.filter(|server| !connections.servers.contains(server)));
+            }
+        }
+        Machine::look(&connections)
+    }
+
+    pub async fn judge(&self, target: &Target, state: &State, lock: &Lock, machine: &Machine) -> Result<Finding> {
+        Ok(self.judge_locally(target, state, lock, machine))
+    }
+
+    pub fn judge_locally(&self, target: &Target, state: &State, lock: &Lock, machine: &Machine) -> Finding {
+        let case = Case {
+            lock,
+            state,
+            command: self.unlock_command(target, state, lock),
+            command_anywhere: unlock_line(target::portable_arguments(state), lock),
+            now: Timestamp::now(),
+        };
+        local_rules(&case, machine)
+    }
+
+    /// The command that would reach the same verdict on this lock, ready to paste.
+    pub fn unlock_command(&self, target: &Target, state: &State, lock: &Lock) -> String {
+        unlock_line(target.arguments(state), lock)
+    }
+}
+
+fn local_rules(case: &Case<'_>, machine: &Machine) -> Finding {
+    match &case.lock.holding {
+        Holding::Record(_) | Holding::Anonymous => process::judge(case, machine),
+        Holding::Session(session) => session::judge(case, session, machine),
+        Holding::Kernel { pid, .. } => process::judge_kernel(case, *pid, machine),
+    }
+}
+
+fn unlock_line(mut arguments: Vec<String>, lock: &Lock) -> String {
+    arguments.push(format!("--lock-id {}", quote(&lock.id)));
+    format!("tflatch unlock {}", arguments.join(" "))
+}

@@ -18,6 +18,11 @@ pub trait Driver: Sync {
     /// reached with the same identity. Only compared, never shown.
     fn store(&self, config: &Config) -> Result<String>;
 
+    /// Why `id`, which somebody took from an error, cannot be the ID of any lock of this backend.
+    fn remark_on_id(&self, _id: &str) -> Option<String> {
+        None
+    }
+
     /// A backend that connects on first use. `config` may name just a store, for [`Backend::list`].
     fn open(&self, config: &Config) -> Result<Box<dyn Backend>>;
 }

@@ -53,7 +53,7 @@ impl Clearance {
         attestation: Option<&Attestation>,
         actor: &Actor,
     ) -> Result<Self, Refusal> {
-        let attestation = attestation.filter(|attestation| attestation.lock_id == lock.id);
+        let attestation = attestation.filter(|attestation| lock.is_named(&attestation.lock_id));
         match (verdict, attestation) {
             (Verdict::Running, _) => Err(Refusal::Running),
             (Verdict::Unknown, None) => Err(Refusal::Unknown),

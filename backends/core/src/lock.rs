@@ -4,7 +4,7 @@ use jiff::Timestamp;
 
 use crate::{Likeness, Record, State, StateKey, Who};
 
-/// One lock, as it was read. Two readings that are equal saw the same lock with nothing done under it between.
+/// One lock, as it was read.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Lock {
     /// The record's ID. Where there is none, a token that is stable for this lock, differs for the next,
@@ -107,6 +107,16 @@ impl Lock {
             handle: Vec::new(),
             notes: Vec::new(),
         }
+    }
+
+    /// Whether a person who typed `id` meant this lock.
+    pub fn is_named(&self, id: &str) -> bool {
+        self.id.eq_ignore_ascii_case(id)
+    }
+
+    /// Whether this is the lock that was read `earlier`, with nothing written under it since.
+    pub fn is_unchanged(&self, earlier: &Self) -> bool {
+        (&self.id, &self.handle, self.last_write) == (&earlier.id, &earlier.handle, earlier.last_write)
     }
 
     pub fn handle(&self, name: &str) -> Option<&str> {

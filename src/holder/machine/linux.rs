@@ -1,0 +1,252 @@
+//! This machine as `/proc` shows it.
+
+use std::collections::HashMap;
+use std::fs;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use jiff::{SignedDuration, Timestamp};
+use procfs::net::TcpNetEntry;
+use procfs::process::{self as proc, FDTarget, Stat};
+use procfs::{Current, ProcError};
+
+use super::{Connections, Machine, Network, Process, Role, Socket, Start, program};
+use crate::target::placement::Surroundings;
+
+/// The kernel gives its first namespaces these fixed numbers.
+const FIRST_PID_NAMESPACE: u64 = 0xEFFF_FFFC;
+const FIRST_UTS_NAMESPACE: u64 = 0xEFFF_FFFE;
+/// `PF_EXITING | PF_KTHREAD`: dying, or part of the kernel.
+const NOT_A_PROGRAM: u32 = 0x4 | 0x0020_0000;
+
+pub fn look(connections: &Connections) -> Machine {
+    survey(connections).unwrap_or_else(|error| Machine {
+        blind_spot: Some(format!("the process table cannot be read ({error})")),
+        ..Machine::default()
+    })
+}
+
+fn survey(connections: &Connections) -> Result<Machine, ProcError> {
+    let me = proc::Process::myself()?;
+    let uptime = SignedDuration::from_secs_f64(procfs::Uptime::current()?.uptime);
+    let mut survey = Survey {
+        booted: Timestamp::now() - uptime,
+        uid: me.uid()?,
+        wants_sockets: !connections.clients.is_empty(),
+        programs: HashMap::new(),
+    };
+    let mut network = survey.wants_sockets.then(|| network(&me, connections)).flatten();
+    let mut processes = Vec::new();
+    let mut unread = None;
+    for entry in proc::all_processes()? {
+        let (stat, process) = match entry.and_then(|process| Ok((process.stat()?, process))) {
+            Ok(found) => found,
+            Err(ProcError::NotFound(_) | ProcError::Incomplete(_)) => continue,
+            Err(error) => {
+                unread = Some(format!("a process cannot be read ({error})"));
+                continue;
+            }
+        };
+        if matches!(stat.state, 'Z' | 'X') || stat.flags & NOT_A_PROGRAM != 0 || process.pid == me.pid {
+            continue;
+        }
+        if let Some((network, inodes)) = network.as_mut().filter(|(_, inodes)| !inodes.is_empty()) {
+            let open = socket_inodes(&process);
+            for (socket, _) in network.sockets.iter_mut().zip(inodes).filter(|(_, inode)| open.contains(inode)) {
+                socket.owner.get_or_insert((process.pid.unsigned_abs(), stat.comm.clone()));
+            }
+        }
+        processes.extend(survey.describe(&process, &stat));
+    }
+
+    let in_container = namespace("self", "pid") != Some(FIRST_PID_NAMESPACE);
+    // With no readable first process, nothing shows that the container is older than a lock.
+    let first_started =
+        || proc::Process::new(1).and_then(|first| first.stat()).map_or(Timestamp::MAX, |stat| survey.time(&stat));
+    Ok(Machine {
+        is_root: survey.uid == 0,
+        booted: Some(survey.booted),
+        blind_spot: blind_spot(&me, survey.uid == 0, in_container).map(str::to_owned).or(unread),
+        container_started: in_container.then(first_started),
+        processes,
+        network: network.map(|(network, _)| network),
+        ..Machine::default()
+    })
+}
+
+struct Survey {
+    booted: Timestamp,
+    uid: u32,
+    wants_sockets: bool,
+    /// By device and inode, so that each executable is read once.
+    programs: HashMap<(u64, u64), Option<Role>>,
+}
+
+impl Survey {
+    fn describe(&mut self, process: &proc::Process, stat: &Stat) -> Option<Process> {
+        let pid = process.pid.to_string();
+        let arguments = nul_separated(&proc_path(&pid, "cmdline")).unwrap_or_default();
+        let role = self.role(process, stat, &arguments)?;
+        let shares = |kind| namespace(&pid, kind).is_none_or(|theirs| Some(theirs) == namespace("self", kind));
+        let surroundings = surroundings(process, shares("mnt"));
+        let common = Process::new(
+            process.pid.unsigned_abs(),
+            role,
+            &arguments,
+            self.start(process, stat),
+            surroundings.as_ref(),
+        )?;
+        Some(Process {
+            parent: Some(stat.ppid.unsigned_abs()),
+            terminal: terminal(stat),
+            dir: process.cwd().ok(),
+            stopped: matches!(stat.state, 'T' | 't'),
+            same_user: process.status().map_or(true, |status| [status.ruid, status.euid].contains(&self.uid)),
+            same_host_name: shares("uts"),
+            same_network: shares("net"),
+            sockets: if self.wants_sockets { own_sockets(process) } else { Vec::new() },
+            ..common
+        })
+    }
+
+    fn role(&mut self, process: &proc::Process, stat: &Stat, arguments: &[String]) -> Option<Role> {
+        // A script's process takes the script's name, so that counts only where the executable is hidden.
+        let executable = process.exe().map_or_else(|_| stat.comm.clone(), |path| path.to_string_lossy().into_owned());
+        let named =
+            [Some(&executable), arguments.first()].into_iter().flatten().find_map(|name| program::by_name(name));
+        // A Go program always has several threads.
+        if named.is_some() || stat.num_threads < 2 {
+            return named;
+        }
+        let path = proc_path(&process.pid.to_string(), "exe");
+        let file = path.metadata().ok()?;
+        *self.programs.entry((file.dev(), file.ino())).or_insert_with(|| program::by_build_info(&path))
+    }
+
+    fn time(&self, stat: &Stat) -> Timestamp {
+        self.booted + SignedDuration::from_secs_f64(stat.starttime as f64 / procfs::ticks_per_second() as f64)
+    }
+
+    /// The kernel counts a start from boot, so it moves with every step of the clock. The time on `/proc/PID` does
+    /// not: it is the wall clock when that directory was first looked at, which Go does as it starts.
+    fn start(&self, process: &proc::Process, stat: &Stat) -> Start {
+        // A shell that execs Terraform keeps its own start, but Go's other threads begin with the program.
+        let threads = process.tasks().into_iter().flatten().flatten().filter(|task| task.tid != process.pid);
+        let counted = threads.filter_map(|task| Some(self.time(&task.stat().ok()?))).min().unwrap_or(self.time(stat));
+        let modified = proc_path(&process.pid.to_string(), "").metadata().and_then(|dir| dir.modified());
+        match modified.ok().and_then(|time| Timestamp::try_from(time).ok()) {
+            Some(seen) => Start {
+                earliest: counted.min(seen),
+                certain: seen.duration_since(counted).abs() < SignedDuration::from_secs(2),
+            },
+            None => Start { earliest: counted, certain: false },
+        }
+    }
+}
+
+fn proc_path(pid: &str, file: &str) -> PathBuf {
+    Path::new("/proc").join(pid).join(file)
+}
+
+fn namespace(pid: &str, kind: &str) -> Option<u64> {
+    Some(proc_path(pid, "ns").join(kind).metadata().ok()?.ino())
+}
+
+/// procfs's own readers give up on text that is not UTF-8.
+fn nul_separated(path: &Path) -> Option<Vec<String>> {
+    Some(String::from_utf8_lossy(&fs::read(path).ok()?).split_terminator('\0').map(str::to_owned).collect())
+}
+
+fn surroundings(process: &proc::Process, shares_mounts: bool) -> Option<Surroundings> {
+    let pid = process.pid.to_string();
+    let variables = nul_separated(&proc_path(&pid, "environ"))?;
+    let (link, path) = (proc_path(&pid, "cwd"), process.cwd().ok()?);
+    let identity = |path: &Path| path.metadata().ok().map(|dir| (dir.dev(), dir.ino()));
+    Some(Surroundings {
+        // In a container or a removed directory, its path means something else to us.
+        dir: if identity(&path) == identity(&link) { path } else { link },
+        root: (!shares_mounts).then(|| proc_path(&pid, "root")),
+        env: variables.iter().filter_map(|variable| variable.split_once('=')).collect(),
+    })
+}
+
+fn terminal(stat: &Stat) -> Option<String> {
+    match stat.tty_nr() {
+        (major @ 136..=143, minor) => Some(format!("pts/{}", (major - 136) * 256 + minor)),
+        (4, minor @ ..64) => Some(format!("tty{minor}")),
+        _ => None,
+    }
+}
+
+fn blind_spot(me: &proc::Process, is_root: bool, in_container: bool) -> Option<&'static str> {
+    let exists = |path: &str| Path::new(path).exists();
+    let hides =
+        me.mountinfo().into_iter().flatten().rfind(|mount| mount.mount_point == Path::new("/proc")).is_some_and(
+            |mount| {
+                mount.super_options.get("hidepid").is_some_and(|level| !matches!(level.as_deref(), Some("0" | "off")))
+            },
+        );
+    if hides && !is_root {
+        return Some("/proc is mounted with hidepid, which hides processes from all but root");
+    }
+    if !in_container {
+        return None;
+    }
+    if std::env::var_os("KUBERNETES_SERVICE_HOST").is_some() || exists("/var/run/secrets/kubernetes.io") {
+        return Some("we are in a pod, whose other containers share its name and address");
+    }
+    // A container on the host's network is given the host's name, and sees the host's bridges.
+    let on_host_network = (exists("/.dockerenv") || exists("/run/.containerenv"))
+        && ["docker0", "podman0", "cni-podman0"].iter().any(|bridge| exists(&format!("/sys/class/net/{bridge}")));
+    (namespace("self", "uts") == Some(FIRST_UTS_NAMESPACE) || on_host_network || exists("/run/.toolboxenv"))
+        .then_some("we are in a container that has the host's name but cannot see the host's processes")
+}
+
+/// With the inode of each socket, by which its owner is found.
+fn network(me: &proc::Process, connections: &Connections) -> Option<(Network, Vec<u64>)> {
+    // A socket with no inode is one that the kernel is still closing for a process that is gone.
+    let wanted = |entry: &TcpNetEntry| entry.inode != 0 && connections.clients.contains(&local_address(entry));
+    let entries: Vec<_> = tcp_table(me)?.into_iter().filter(wanted).collect();
+    let switched_on = |path: &str| fs::read_to_string(path).is_ok_and(|value| value.trim() != "0");
+    let network = Network {
+        sockets: entries.iter().map(|entry| Socket { local: local_address(entry), owner: None }).collect(),
+        sources: connections.servers.iter().filter_map(|server| Some((*server, source_address(*server)?))).collect(),
+        forwards_packets: switched_on("/proc/sys/net/ipv4/ip_forward")
+            || switched_on("/proc/sys/net/ipv6/conf/all/forwarding"),
+    };
+    Some((network, entries.iter().map(|entry| entry.inode).collect()))
+}
+
+/// The table of the process's own network namespace.
+fn tcp_table(process: &proc::Process) -> Option<Vec<TcpNetEntry>> {
+    let mut table = process.tcp().ok()?;
+    match process.tcp6() {
+        Ok(more) => table.extend(more),
+        Err(ProcError::NotFound(_)) => {}
+        Err(_) => return None,
+    }
+    Some(table)
+}
+
+fn local_address(entry: &TcpNetEntry) -> SocketAddr {
+    SocketAddr::new(entry.local_address.ip().to_canonical(), entry.local_address.port())
+}
+
+fn socket_inodes(process: &proc::Process) -> Vec<u64> {
+    let targets = process.fd().into_iter().flatten().flatten().map(|fd| fd.target);
+    targets.filter_map(|target| if let FDTarget::Socket(inode) = target { Some(inode) } else { None }).collect()
+}
+
+fn own_sockets(process: &proc::Process) -> Vec<SocketAddr> {
+    let inodes = socket_inodes(process);
+    tcp_table(process).iter().flatten().filter(|entry| inodes.contains(&entry.inode)).map(local_address).collect()
+}
+
+/// Connecting a UDP socket picks the route and sends nothing.
+fn source_address(server: SocketAddr) -> Option<IpAddr> {
+    let any: IpAddr = if server.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
+    let socket = UdpSocket::bind((any, 0)).ok()?;
+    socket.connect(server).ok()?;
+    Some(socket.local_addr().ok()?.ip().to_canonical())
+}

@@ -1,0 +1,82 @@
+//! Keeps secrets that were typed on the command line out of anything that repeats it.
+
+const MASK: &str = "***";
+
+/// An argument with its secret masked, whether it is an address, a `NAME=VALUE` or a flag with either.
+pub fn masked(argument: &str) -> String {
+    if argument.starts_with('-') {
+        let flag_end = if argument.starts_with("--") { argument.find('=').map(|at| at + 1) } else { Some(2) };
+        return match flag_end.and_then(|end| argument.split_at_checked(end)) {
+            Some((flag, _)) if is_secret_name(flag.trim_end_matches('=')) => format!("{flag}{MASK}"),
+            Some((flag, value)) => format!("{flag}{}", masked_value(value)),
+            None => argument.to_owned(),
+        };
+    }
+    masked_value(argument)
+}
+
+fn masked_value(text: &str) -> String {
+    match text.split_once('=') {
+        Some((name, value)) if is_name(name) && (is_secret_name(name) || holds_secret(value)) => {
+            format!("{name}={MASK}")
+        }
+        _ if holds_secret(text) => match text.split_once("://") {
+            Some((scheme, _)) if is_name(scheme) => format!("{scheme}://{MASK}"),
+            _ => MASK.to_owned(),
+        },
+        _ => text.to_owned(),
+    }
+}
+
+/// Whether `text` could be the name of a backend setting.
+pub fn is_name(text: &str) -> bool {
+    text.starts_with(|c: char| c.is_ascii_lowercase())
+        && text.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '_')
+}
+
+fn is_secret_name(name: &str) -> bool {
+    let name = name.to_ascii_lowercase().replace('-', "_");
+    ["_key", "token", "secret", "password", "certificate"].iter().any(|ending| name.ends_with(ending))
+}
+
+fn holds_secret(text: &str) -> bool {
+    let text = text.to_ascii_lowercase();
+    // A password may hold a bare `@` or `/`, so everything before the last `@` may be user information.
+    let after_scheme = text.split_once("://").map_or(text.as_str(), |(_, rest)| rest);
+    let has_password = after_scheme.rsplit_once('@').is_some_and(|(user, _)| user.contains(':'));
+    let assigns = |word: &str| {
+        text.match_indices(word)
+            .any(|(at, _)| text[at + word.len()..].trim_start_matches([' ', '"']).starts_with(['=', ':']))
+    };
+    has_password || text.ends_with("==") || ["password", "sig", "signature", "token", "secret"].into_iter().any(assigns)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::masked;
+
+    #[test]
+    fn secrets_are_masked_in_every_form_of_argument() {
+        for (argument, shown) in [
+            ("access_key=hunter2", "access_key=***"),
+            ("-csas_token=hunter2", "-csas_token=***"),
+            ("--backend-config=client_secret=hunter2", "--backend-config=client_secret=***"),
+            ("--access-key=hunter2", "--access-key=***"),
+            ("conn_str=host=db password = hunter2", "conn_str=***"),
+            ("https_proxy=http://me:hunter2@proxy", "https_proxy=***"),
+            ("assume_role_with_web_identity={web_identity_token=\"hunter2\"}", "assume_role_with_web_identity=***"),
+            ("postgres://me:hun/ter@2@db/x", "postgres://***"),
+            ("https://a.blob.core.windows.net/c/k?sv=1&sig=hunter2", "https://***"),
+            ("SHVudGVyMg==", "***"),
+        ] {
+            assert_eq!(masked(argument), shown);
+        }
+    }
+
+    #[test]
+    fn everything_else_is_kept() {
+        for argument in ["key=prod.tfstate", "postgres://me@db:5432/x?sslmode=disable", "envs/secrets", "--yes", "-"] {
+            assert_eq!(masked(argument), argument);
+        }
+    }
+}

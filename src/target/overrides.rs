@@ -1,0 +1,61 @@
+//! `-c KEY=VALUE` and `-c FILE`, read as `terraform init` reads `-backend-config`.
+
+use std::path::Path;
+
+use hcl::eval::Context;
+use serde_json::Value;
+use tflatch_core::{Env, Error, Result, Settings};
+
+use super::hcl_file::{Body, evaluate};
+use super::unreadable;
+use crate::{secrets, text};
+
+/// A file is looked for from the current directory, then from `dir`. Later arguments win.
+pub fn read(arguments: &[String], dir: &Path) -> Result<Settings> {
+    let mut settings = Settings::default();
+    for argument in arguments {
+        let file = [Path::new(argument).to_owned(), dir.join(argument)].into_iter().find(|path| path.exists());
+        match (argument.split_once('='), file) {
+            (Some((name, value)), _) if secrets::is_name(name.trim()) => settings.set(name.trim(), typed(value)),
+            (_, Some(path)) => settings.merge(from_file(&path)?),
+            (pair, None) => {
+                // With an `=` in it, it is more likely a pasted secret than a file name.
+                let shown = if pair.is_some() { "***".to_owned() } else { secrets::masked(argument) };
+                return Err(Error::config(format!("-c {shown} is neither KEY=VALUE nor a file that exists")).hint(
+                    "Write it as for `terraform init -backend-config`: -c key=prod.tfstate, or -c prod.tfbackend.",
+                ));
+            }
+        }
+    }
+    Ok(settings)
+}
+
+/// The `-backend-config` arguments that the environment would add to `terraform init`.
+pub fn from_variables(env: &Env) -> Vec<String> {
+    let mut words = env.get("TF_CLI_ARGS_init").and_then(shlex::split).unwrap_or_default().into_iter();
+    let mut arguments = Vec::new();
+    while let Some(word) = words.next() {
+        match word.trim_start_matches('-').strip_prefix("backend-config") {
+            Some("") => arguments.extend(words.next()),
+            Some(rest) => arguments.extend(rest.strip_prefix('=').map(str::to_owned)),
+            None => {}
+        }
+    }
+    arguments
+}
+
+/// An object or list is written in HCL. Anything else is the text itself.
+fn typed(text: &str) -> Value {
+    let expression = text.parse::<hcl::Expression>().ok().filter(|_| text.starts_with(['{', '[']));
+    expression.and_then(|expression| evaluate(&expression, &Context::new())).unwrap_or_else(|| text.into())
+}
+
+fn from_file(path: &Path) -> Result<Settings> {
+    let text = text::read(path).map_err(|error| unreadable(path, &error))?;
+    let constant = |(name, expression): (String, hcl::Expression)| match evaluate(&expression, &Context::new()) {
+        Some(value) => Ok((name, value)),
+        None => Err(Error::config(format!("`{name}` in {} is not a constant", path.display()))
+            .hint("Write its value out, with text in double quotes.")),
+    };
+    Body::parse(path, &text)?.arguments().into_iter().map(constant).collect()
+}

@@ -1,0 +1,81 @@
+//! Which state another process works on, from its directory and its own environment.
+
+use std::fs::Metadata;
+use std::path::{Path, PathBuf};
+
+use jiff::Timestamp;
+use tflatch_core::{Config, DEFAULT_WORKSPACE, Env, Settings, State, Tool};
+
+use super::module::Module;
+use super::saved::DataDir;
+use super::{backends, directory};
+
+/// A process's surroundings, by paths that we can open.
+pub struct Surroundings {
+    pub dir: PathBuf,
+    /// What its absolute paths start from, if it has its own mounts.
+    pub root: Option<PathBuf>,
+    pub env: Env,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Placement {
+    /// What its directory names now. `None` with no doubt is a backend that we do not support.
+    pub state: Option<State>,
+    /// Why it may be working on some other state.
+    pub doubt: Option<String>,
+}
+
+impl Placement {
+    pub fn nowhere(why: impl Into<String>) -> Self {
+        Self { state: None, doubt: Some(why.into()) }
+    }
+}
+
+/// Files that changed after `read_by` may not be what the process saw.
+pub fn place(surroundings: &Surroundings, tool: Option<Tool>, read_by: Timestamp) -> Placement {
+    let Surroundings { dir, root, env } = surroundings;
+    let data = match (root, env.get("TF_DATA_DIR").and_then(|path| path.strip_prefix('/'))) {
+        (Some(root), Some(path)) => DataDir::at(root.join(path)),
+        _ => DataDir::of(dir, env),
+    };
+    let changed = |path: &Path| path.metadata().is_ok_and(|file| last_change(&file).is_none_or(|time| time > read_by));
+    let (Ok(saved), Ok(workspace)) = (data.backend(), data.workspace(env)) else {
+        return Placement::nowhere("its data directory cannot be read");
+    };
+
+    // A file that was removed leaves its mark only on the directory.
+    let selection = if data.workspace_file().exists() { data.workspace_file() } else { data.path().to_owned() };
+    let mut doubt = (changed(&data.backend_file()) || (env.get("TF_WORKSPACE").is_none() && changed(&selection)))
+        .then(|| "its directory was initialised again, or another workspace selected, after it started".to_owned());
+    let (backend, settings) = match saved {
+        Some(saved) => (saved.backend, saved.settings),
+        None => match Module::open(dir).and_then(|module| module.backend(env)) {
+            Ok(None) if directory::has_local_state(dir) || !changed(dir) => {
+                (backends::IMPLIED.to_owned(), Settings::default())
+            }
+            Ok(Some(block)) => {
+                doubt = Some("its directory is not initialised".to_owned());
+                (block.backend, block.settings)
+            }
+            _ => return Placement::nowhere("its directory no longer shows which backend it uses"),
+        },
+    };
+    let Ok(driver) = backends::named(&backend) else { return Placement { state: None, doubt } };
+    let workspace = workspace.unwrap_or_else(|| DEFAULT_WORKSPACE.to_owned());
+    match driver.locate(&Config { dir: dir.clone(), workspace, tool, ..Config::new(settings, env.clone()) }) {
+        Ok(state) => Placement { state: Some(state), doubt },
+        Err(error) => Placement::nowhere(error.message),
+    }
+}
+
+/// On Unix, the time that `mv` and `cp -p` cannot set back.
+fn last_change(file: &Metadata) -> Option<Timestamp> {
+    #[cfg(unix)]
+    {
+        use std::os::unix::fs::MetadataExt;
+        Timestamp::new(file.ctime(), i32::try_from(file.ctime_nsec()).ok()?).ok()
+    }
+    #[cfg(not(unix))]
+    file.modified().ok()?.try_into().ok()
+}

@@ -48,6 +48,8 @@ fn a_killed_test_process_leaves_nothing_behind() {
             std::thread::park();
         }
     }
+    // A command on a machine cannot reach the network to install it.
+    tflatch_lab::tools::dir("postgres");
     let mut victim = Machine::host()
         .command(std::env::current_exe().unwrap())
         .args(["--exact", "lab::a_killed_test_process_leaves_nothing_behind", "--nocapture"])

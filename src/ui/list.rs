@@ -17,7 +17,9 @@ pub fn screen(listed: &Listed) -> Screen {
         text += &format!(", {stranded} safe to unlock");
     }
     if !listed.failures.is_empty() {
-        text += &format!(". {} could not be read", count(listed.failures.len(), "target"));
+        let unread = format!("{} could not be read", count(listed.failures.len(), "target"));
+        // With nothing read, "0 locks" would pass for an answer.
+        text = if listed.states == 0 && listed.locks.is_empty() { unread } else { format!("{text}. {unread}") };
     }
     screen.headline(if listed.failures.is_empty() { Tone::Neutral } else { Tone::Bad }, &format!("{text}."));
     if !listed.locks.is_empty() {

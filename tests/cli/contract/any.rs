@@ -43,7 +43,7 @@ pub fn a_live_holder_is_named_and_survives_every_flag<F: Fixture>(tool: Tool) {
             continue;
         }
         let refused = assert_locked(unlock, "running");
-        assert_eq!(refused["outcome"], if has("--dry-run") { "dry_run" } else { "refused" }, "{args:?}");
+        assert_eq!(refused["outcome"], "refused", "{args:?}");
         assert_eq!(lock_id(&refused), id);
     }
     // Nor is there a prompt to say yes to.

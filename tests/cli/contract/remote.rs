@@ -24,7 +24,7 @@ pub fn failures_are_errors_and_never_free<F: Remote>(tool: Tool) {
             let error = if command == "list" { &report["failures"][0]["error"] } else { &report["error"] };
             assert!(error["kind"] == kind && report["status"].is_null(), "{json}");
             assert!(error["hints"][0].is_string(), "an error gives a next step: {json}");
-            assert!(!text.stderr.is_empty() && !text.stdout.to_lowercase().contains("free"), "{text}");
+            let text = text.says("Error: ").never_says("Free").never_says("0 locks");
             for secret in fixture.secrets() {
                 assert!(!text.text().contains(&secret) && !json.text().contains(&secret), "{text}{json}");
             }

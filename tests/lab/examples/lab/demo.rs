@@ -102,8 +102,9 @@ impl Shell {
 
     fn start_tflatch(&self, args: &[&str]) -> tflatch_lab::Process {
         let plain = anstream::AutoStream::choice(&std::io::stdout()) == ColorChoice::Never;
-        let term = if plain { "dumb" } else { "xterm" };
-        self.project.command(&self.binary).args(args).env("TERM", term).on_terminal()
+        // A dumb terminal gets no spinner, which would spoil the replay.
+        let terminal = [("TERM", "dumb"), (if plain { "NO_COLOR" } else { "CLICOLOR_FORCE" }, "1")];
+        self.project.command(&self.binary).args(args).envs(terminal).on_terminal()
     }
 }
 

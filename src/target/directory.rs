@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use serde_json::Value;
-use tflatch_core::{Env, Error, Result, Settings, Tool};
+use tflatch_core::{Driver, Env, Error, Result, Settings, Tool};
 
 use super::module::{Block, Module};
 use super::saved::{DataDir, Saved};
@@ -13,7 +13,7 @@ use crate::{secrets, text};
 pub struct Found {
     /// Where Terraform runs: for a Terragrunt unit, inside its cache.
     pub dir: PathBuf,
-    pub backend: String,
+    pub driver: &'static dyn Driver,
     pub settings: Settings,
     /// The settings that are in force there without any `-c`, if it needs no `init`.
     pub initialised_with: Option<Settings>,
@@ -46,13 +46,15 @@ pub fn read(given: &Path, arguments: &[String], env: &Env) -> Result<Found> {
             None => (implied(given, &module)?.to_owned(), Settings::default(), true),
         },
     };
+    let driver = backends::named(&backend)?;
+    warnings.extend(overrides::check(&overrides, driver)?);
     let initialised_with = initialised.then(|| settings.clone());
     settings.merge(overrides);
     Ok(Found {
         workspace: data.workspace(env)?,
         tool: tool(&dir, &module),
         dir,
-        backend,
+        driver,
         settings,
         initialised_with,
         warnings,

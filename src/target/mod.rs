@@ -63,7 +63,9 @@ impl Target {
         };
         Some(address.and_then(|address| {
             let mut settings = address.settings;
-            settings.merge(overrides::read(&args.backend_config, Path::new("."))?);
+            let overrides = overrides::read(&args.backend_config, Path::new("."))?;
+            let warnings = overrides::check(&overrides, driver)?;
+            settings.merge(overrides);
             let workspace = args.workspace.clone().or(address.workspace).or_else(|| saved::from_variable(env));
             Ok(Self {
                 driver,
@@ -72,14 +74,14 @@ impl Target {
                 tool: Tool::Terraform,
                 given: given.trim().to_owned(),
                 args: args.clone(),
-                warnings: Vec::new(),
+                warnings,
             })
         }))
     }
 
     fn from_directory(dir: &Path, args: &TargetArgs, env: &Env) -> Result<Self> {
         let found = directory::read(dir, &args.backend_config, env)?;
-        let driver = backends::named(&found.backend)?;
+        let driver = found.driver;
         let workspace = args.workspace.clone().or(found.workspace);
         let config = Config { dir: found.dir, ..config(found.settings, workspace, args, env) };
         let key = |settings| driver.locate(&Config { settings, ..config.clone() }).ok().map(|state| state.key);

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use hcl::eval::Context;
 use serde_json::Value;
-use tflatch_core::{Env, Error, Result, Settings};
+use tflatch_core::{Driver, Env, Error, Result, Settings};
 
 use super::hcl_file::{Body, evaluate};
 use super::unreadable;
@@ -28,6 +28,21 @@ pub fn read(arguments: &[String], dir: &Path) -> Result<Settings> {
         }
     }
     Ok(settings)
+}
+
+/// A misspelt name would quietly select another state, so it is an error. One that resembles none may just be
+/// newer than this build, and gives a warning.
+pub fn check(overrides: &Settings, driver: &dyn Driver) -> Result<Vec<String>> {
+    let known = || driver.arguments().split(' ');
+    let judge = |name: &str| {
+        let problem = format!("the {} backend has no setting `{name}`", driver.name());
+        let likeness = |other: &&str| strsim::jaro_winkler(&name.to_lowercase(), other);
+        match known().max_by(|a, b| likeness(a).total_cmp(&likeness(b))).filter(|nearest| likeness(nearest) > 0.87) {
+            Some(nearest) => Err(Error::config(problem).hint(format!("Did you mean `{nearest}`?"))),
+            None => Ok(format!("Ignoring a -c setting: {problem}.")),
+        }
+    };
+    overrides.iter().map(|(name, _)| name).filter(|name| !known().any(|other| other == *name)).map(judge).collect()
 }
 
 /// The `-backend-config` arguments that the environment would add to `terraform init`.

@@ -28,6 +28,15 @@ impl Driver for AzureRm {
         NAME
     }
 
+    fn arguments(&self) -> &'static str {
+        "access_key ado_pipeline_service_connection_id ado_service_connection_id client_certificate \
+         client_certificate_password client_certificate_path client_id client_id_file_path client_secret \
+         client_secret_file_path container_name customer_provided_key encryption_scope endpoint environment key \
+         lookup_blob_endpoint metadata_host msi_endpoint oidc_request_token oidc_request_url oidc_token \
+         oidc_token_file_path resource_group_name sas_token snapshot storage_account_name subscription_id tenant_id \
+         timeout_seconds use_aks_workload_identity use_azuread_auth use_cli use_microsoft_graph use_msi use_oidc"
+    }
+
     fn address(&self, text: &str) -> Option<Result<Address>> {
         address::parse(text)
     }

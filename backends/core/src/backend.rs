@@ -8,6 +8,9 @@ pub trait Driver: Sync {
     /// The name in a `backend` block.
     fn name(&self) -> &'static str;
 
+    /// Every argument that the block takes in either tool, separated by spaces. It catches a mistyped `-c`.
+    fn arguments(&self) -> &'static str;
+
     /// Reads an address. `None` if it is not of this backend's form.
     fn address(&self, text: &str) -> Option<Result<Address>>;
 

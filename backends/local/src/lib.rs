@@ -22,6 +22,10 @@ impl Driver for Local {
         NAME
     }
 
+    fn arguments(&self) -> &'static str {
+        "path workspace_dir"
+    }
+
     fn address(&self, _text: &str) -> Option<Result<Address>> {
         None
     }

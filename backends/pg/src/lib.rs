@@ -33,6 +33,10 @@ impl Driver for Pg {
         address::BACKEND
     }
 
+    fn arguments(&self) -> &'static str {
+        "conn_str index_name schema_name skip_index_creation skip_schema_creation skip_table_creation table_name"
+    }
+
     fn address(&self, text: &str) -> Option<Result<Address>> {
         address::parse(text)
     }
@@ -43,6 +47,12 @@ impl Driver for Pg {
 
     fn store(&self, config: &Config) -> Result<String> {
         Ok(Connection::of(config)?.identity())
+    }
+
+    fn remark_on_id(&self, id: &str) -> Option<String> {
+        id.split('-').map(str::len).eq([8, 4, 4, 4, 12]).then(|| {
+            format!("{id} belongs to no lock: the Lock Info in a pg error describes the run that was refused.")
+        })
     }
 
     fn open(&self, config: &Config) -> Result<Box<dyn Backend>> {

@@ -41,6 +41,19 @@ impl Driver for S3 {
         NAME
     }
 
+    fn arguments(&self) -> &'static str {
+        "access_key acl allowed_account_ids assume_role assume_role_duration_seconds assume_role_policy \
+         assume_role_policy_arns assume_role_tags assume_role_transitive_tag_keys assume_role_with_web_identity \
+         bucket custom_ca_bundle dynamodb_endpoint dynamodb_table ec2_metadata_service_endpoint \
+         ec2_metadata_service_endpoint_mode encrypt endpoint endpoints external_id forbidden_account_ids \
+         force_path_style http_proxy https_proxy iam_endpoint insecure key kms_key_id lock_tags max_retries \
+         no_proxy profile region retry_mode role_arn secret_key session_name shared_config_files \
+         shared_credentials_file shared_credentials_files skip_credentials_validation skip_metadata_api_check \
+         skip_region_validation skip_requesting_account_id skip_s3_checksum sse_customer_key state_tags \
+         sts_endpoint sts_region token use_dualstack_endpoint use_fips_endpoint use_legacy_workflow use_lockfile \
+         use_path_style workspace_key_prefix"
+    }
+
     fn address(&self, text: &str) -> Option<Result<Address>> {
         address::parse(text)
     }

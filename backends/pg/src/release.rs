@@ -32,6 +32,10 @@ pub async fn release(database: &Database, lock: &Lock) -> Result<Released> {
          WHERE pid = $1 AND a.backend_start = $2 AND held.key = $3"
     );
     let parameters: Parameters = &[(&session.pid, Type::INT4), (&started, Type::TIMESTAMPTZ), (&key, Type::INT8)];
+    let find = format!("SELECT pid {that_session}");
+    // The release cannot be repeated, so this is where a connection lost during the prompt is replaced.
+    database.query(&find, parameters).await?;
+
     // In the select list, the call runs only for a row that passed every condition.
     let lost = match database.send(&format!("SELECT pg_terminate_backend(pid) {that_session}"), parameters).await {
         Ok((_, rows)) if rows.is_empty() => return Ok(Released::Changed),
@@ -48,7 +52,7 @@ pub async fn release(database: &Database, lock: &Lock) -> Result<Released> {
 
     // The signal is only a request: the lock goes when the session has acted on it.
     let waiting = Instant::now();
-    while !database.query(&format!("SELECT pid {that_session}"), parameters).await?.1.is_empty() {
+    while !database.query(&find, parameters).await?.1.is_empty() {
         if waiting.elapsed() >= database.timeout {
             let warning = format!("Session {} was told to end, but is still there.", session.pid);
             return lost.map_or(Ok(Released::Sent { warnings: vec![warning] }), Err);

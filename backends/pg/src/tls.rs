@@ -1,8 +1,8 @@
 //! `sslmode` and the certificate settings, with lib/pq's meanings and defaults.
 
-use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::{fs, io};
 
 use rustls::ClientConfig;
 use rustls::crypto::{CryptoProvider, aws_lc_rs};
@@ -95,7 +95,7 @@ impl Files<'_> {
             return Ok(self.connection.get(key).unwrap_or_default().to_owned());
         }
         let path = path.unwrap_or_default();
-        fs::read(&path).map(|bytes| encoding_rs::UTF_8.decode(&bytes).0.into_owned()).map_err(|error| {
+        read(&path).map_err(|error| {
             let path = path.display().to_string();
             if path.contains("-----") {
                 return Error::config(format!("{key} holds PEM text, not a path")).hint("Add sslinline=true.");
@@ -109,7 +109,7 @@ impl Files<'_> {
     }
 
     fn certificates(&self, key: &str, path: Option<PathBuf>) -> Result<Vec<CertificateDer<'static>>> {
-        let found: Vec<_> = CertificateDer::pem_slice_iter(self.pem(key, path)?.as_bytes()).flatten().collect();
+        let found = parse(self.pem(key, path)?);
         if found.is_empty() {
             return Err(Error::config(format!("{key} holds no PEM certificate")).hint(check(key)));
         }
@@ -124,12 +124,10 @@ impl Files<'_> {
         if file.is_none() && dirs.is_none() {
             return Ok(rustls_native_certs::load_native_certs().certs);
         }
-        // As in Go, naming a file does not turn off the system's directory.
-        let load =
-            |file: Option<&Path>, dir: Option<&Path>| rustls_native_certs::load_certs_from_paths(file, dir).certs;
-        let mut roots = load(file.map(|file| self.connection.dir.join(file)).as_deref(), None);
+        // As in Go, naming a file does not turn off the system's directory, and one that cannot be read adds nothing.
+        let mut roots = file.and_then(|file| read(&self.connection.dir.join(file)).ok()).map_or(Vec::new(), parse);
         for dir in std::env::split_paths(dirs.unwrap_or("/etc/ssl/certs")) {
-            roots.extend(load(None, Some(&self.connection.dir.join(dir))));
+            roots.extend(rustls_native_certs::load_certs_from_paths(None, Some(&self.connection.dir.join(dir))).certs);
         }
         Ok(roots)
     }
@@ -155,6 +153,14 @@ impl Files<'_> {
         // Not `from_der`, which refuses an X.509 v1 certificate.
         Ok(Some(CertifiedKey::new(chain, key)))
     }
+}
+
+fn read(path: &Path) -> io::Result<String> {
+    Ok(encoding_rs::UTF_8.decode(&fs::read(path)?).0.into_owned())
+}
+
+fn parse(pem: String) -> Vec<CertificateDer<'static>> {
+    CertificateDer::pem_slice_iter(pem.as_bytes()).flatten().collect()
 }
 
 fn check(key: &str) -> String {

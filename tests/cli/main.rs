@@ -3,4 +3,6 @@
 
 mod contract;
 mod lab;
+#[cfg(feature = "pg")]
+mod pg;
 mod support;

@@ -38,6 +38,7 @@ pub use authority::{Authority, Identity};
 pub use command::Cmd;
 pub use fixtures::azurite::{Azure, Azurite};
 pub use fixtures::local::LocalFiles;
+pub use fixtures::pgbouncer::PgBouncer;
 pub use fixtures::postgres::{PgDatabase, Postgres};
 pub use fixtures::s3::{Bucket, S3Both, S3DynamoDb, S3LockFile, S3Minio};
 pub use fixtures::{Fixture, Remote, Stranded};

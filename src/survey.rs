@@ -40,7 +40,7 @@ pub async fn survey(given: &[String], args: &TargetArgs, env: &Env) -> Survey {
     let listings: Vec<_> = reads.buffered(AT_ONCE).collect().await;
     let (mut states, mut locks) = (HashSet::new(), HashSet::new());
     for (members, listing) in stores.values().zip(listings) {
-        let Listing { entries, warnings } = match listing {
+        let Listing { entries, failures, warnings } = match listing {
             Ok(listing) => listing,
             Err(error) => {
                 survey.failures.extend(members.iter().map(|index| (names[*index].clone(), error.clone())));
@@ -48,7 +48,9 @@ pub async fn survey(given: &[String], args: &TargetArgs, env: &Env) -> Survey {
             }
         };
         survey.warnings.extend(warnings);
-        if entries.is_empty() {
+        let found_nothing = entries.is_empty() && failures.is_empty();
+        survey.failures.extend(failures.into_iter().map(|(index, error)| (names[members[index]].clone(), error)));
+        if found_nothing {
             survey.warnings.extend(members.iter().map(|index| format!("{}: no state was found.", names[*index])));
         }
         for mut entry in entries.into_iter().filter(|e| args.workspace.as_ref().is_none_or(|w| *w == e.state.workspace))

@@ -95,7 +95,7 @@ pub async fn list(client: &Client, config: &Config, selections: &[Selection]) ->
     while let Some((index, locks)) = readings.try_next().await? {
         entries[index].locks = locks;
     }
-    Ok(Listing { entries, warnings: Vec::new() })
+    Ok(Listing { entries, ..Listing::default() })
 }
 
 #[cfg(test)]

@@ -1,6 +1,6 @@
 use async_trait::async_trait;
 
-use crate::{Clearance, Config, Lock, Result, Settings, State};
+use crate::{Clearance, Config, Error, Lock, Result, Settings, State};
 
 /// One kind of backend. Nothing here touches the network, credentials or a subprocess: other processes'
 /// configurations pass through it too.
@@ -89,6 +89,8 @@ pub enum Extent {
 #[derive(Debug, Clone, Default)]
 pub struct Listing {
     pub entries: Vec<Entry>,
+    /// Selections that could not be read though others could, by index.
+    pub failures: Vec<(usize, Error)>,
     pub warnings: Vec<String>,
 }
 

@@ -82,10 +82,9 @@ pub async fn list(database: &Database, selections: &[Selection]) -> Result<Listi
     let patterns = selections.iter().map(Pattern::of).collect::<Result<Vec<_>>>()?;
     let tables = tables::find(database, &patterns.iter().filter_map(Pattern::exact).collect::<Vec<_>>()).await?;
 
-    let mut failures: Vec<_> = patterns.iter().filter_map(|pattern| pattern.failure(database, &tables)).collect();
-    if failures.len() == patterns.len() && !failures.is_empty() {
-        return Err(failures.swap_remove(0));
-    }
+    let failure = |(index, pattern): (usize, &Pattern)| Some((index, pattern.failure(database, &tables)?));
+    let failures: Vec<_> = patterns.iter().enumerate().filter_map(failure).collect();
+    let mut warnings = Vec::new();
     let (mut listed, mut unlisted) = (BTreeMap::new(), Vec::new());
     for StateTable { table, readable, .. } in &tables {
         match (patterns.iter().position(|pattern| pattern.covers(table)), readable) {
@@ -93,9 +92,11 @@ pub async fn list(database: &Database, selections: &[Selection]) -> Result<Listi
                 let (tool, namer) = (selections[selection].config.tool, Namer::new(connection, table));
                 listed.insert(table, Listed { selection, tool, namer, entries: Vec::new() });
             }
-            (Some(_), false) => failures.push(error::unreadable(connection, table)),
+            (Some(selection), false) if failures.iter().all(|(failed, _)| *failed != selection) => {
+                warnings.push(left_out(&error::unreadable(connection, table)));
+            }
             (None, true) => unlisted.push(table),
-            (None, false) => {}
+            (_, false) => {}
         }
     }
 
@@ -119,13 +120,11 @@ pub async fn list(database: &Database, selections: &[Selection]) -> Result<Listi
         entry.locks.extend(snapshot.holding(row.id).map(|hold| survey.row_lock(hold, row.table, &entry.state)));
         table.entries.push(entry);
     }
-    let mut warnings = snapshot.warnings();
+    warnings.extend(snapshot.warnings());
     for hold in snapshot.holds.iter().filter(|hold| creation.contains(&hold.key)) {
         warnings.extend(show_once(&survey, hold, &mut listed));
     }
-    let mut seen = HashSet::new();
-    warnings.extend(failures.iter().map(left_out).filter(|warning| seen.insert(warning.clone())));
-    Ok(Listing { entries: listed.into_values().flat_map(|table| table.entries).collect(), warnings })
+    Ok(Listing { entries: listed.into_values().flat_map(|table| table.entries).collect(), failures, warnings })
 }
 
 /// Puts a creation lock on one of the states that it blocks, if possible the one being created, and gives a warning

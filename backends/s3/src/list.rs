@@ -72,7 +72,7 @@ pub async fn list(client: &Client, selections: &[Selection]) -> Result<Listing> 
         }
     }
     let entries = stream::iter(reads).buffered(CONCURRENT_READS).try_collect().await?;
-    Ok(Listing { entries, warnings })
+    Ok(Listing { entries, warnings, ..Listing::default() })
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

@@ -17,7 +17,7 @@ fn force_unlock_claims_success_and_verify_catches_it() {
         project.tf(&["force-unlock", "-force", uuid]).run().exits(0).says("successfully unlocked");
         assert_eq!(project.tflatch(&["verify", "--json"]).run().exits(4).json()["holder"]["pid"], holder.pid());
         for command in ["unlock", "verify"] {
-            let output = project.tflatch(&[command, "--lock-id", uuid]).run().says("refused run");
+            let output = project.tflatch(&[command, "--lock-id", uuid]).run().says("belongs to no lock");
             assert_ne!(output.code, 0, "{output}");
         }
         holder.finish();

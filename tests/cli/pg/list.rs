@@ -64,6 +64,12 @@ fn a_table_that_may_not_be_read_hides_no_other() {
     let output = machine.tflatch(&["list", "--json", &database.url()]).envs(database.env()).run();
     let report = output.says("may not read the table closed.states").says("may also be the id of a state in").json();
     assert_eq!(locks(&report, &database), ["open default unknown"]);
+
+    // One that is asked for by name is a failure, as is one that is not there.
+    let targets = ["open", "closed", "absent"].map(|schema| database.url().replace('?', &format!("/{schema}?")));
+    let report = machine.tflatch(&["list", "--json"]).args(targets).envs(database.env()).run().exits(1).json();
+    assert_eq!(locks(&report, &database), ["open default unknown"]);
+    assert_eq!(report["failures"].as_array().unwrap().len(), 2, "{report}");
 }
 
 #[test]

@@ -4,15 +4,15 @@ use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, utf8_percent_enco
 use tflatch_core::{Address, Error, Result, Settings};
 
 use crate::cloud::{CLOUDS, ZONE_SUFFIX, is_zone};
-use crate::settings::{Place, split_workspace};
+use crate::settings::split_workspace;
 
 const FORMS: &str = "Write azurerm://ACCOUNT/CONTAINER/KEY, or https://ACCOUNT.blob.core.windows.net/CONTAINER/KEY.";
 
 /// What [`parse`] would not read back as itself.
 const ESCAPED: &AsciiSet = &CONTROLS.add(b'%').add(b'?').add(b' ');
 
-pub fn format(place: &Place) -> String {
-    format!("azurerm://{}/{}/{}", place.account, place.container, utf8_percent_encode(&place.key, ESCAPED))
+pub fn format(account: &str, container: &str, key: &str) -> String {
+    format!("azurerm://{account}/{container}/{}", utf8_percent_encode(key, ESCAPED))
 }
 
 pub fn parse(text: &str) -> Option<Result<Address>> {
@@ -149,8 +149,7 @@ mod tests {
 
         #[test]
         fn a_printed_address_reads_back(key in "([%?# /a2\n]|\\PC){1,12}") {
-            let place = Place { account: "acme".into(), container: "tfstate".into(), key, workspace: "default".into() };
-            prop_assert_eq!(parse(&format(&place)).unwrap().unwrap().settings.text("key"), Some(place.key));
+            prop_assert_eq!(parse(&format("acme", "tfstate", &key)).unwrap().unwrap().settings.text("key"), Some(key));
         }
     }
 }

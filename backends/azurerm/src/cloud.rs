@@ -56,10 +56,17 @@ fn known(config: &Config) -> Result<&'static Known> {
     })
 }
 
+/// A URL names its cloud, whatever metadata host the shell has for another.
+fn metadata_host(config: &Config) -> Option<String> {
+    if config.from_address && config.settings.get("environment").is_some() {
+        return config.settings.text("metadata_host");
+    }
+    settings::text(config, "metadata_host")
+}
+
 /// What tells this cloud from others, without asking the network.
 pub fn name(config: &Config) -> String {
-    settings::text(config, "metadata_host")
-        .unwrap_or_else(|| known(config).map_or("", |cloud| cloud.storage).to_owned())
+    metadata_host(config).unwrap_or_else(|| known(config).map_or("", |cloud| cloud.storage).to_owned())
 }
 
 #[derive(Debug, Clone)]
@@ -75,7 +82,7 @@ pub struct Cloud {
 
 impl Cloud {
     pub async fn of(config: &Config, http: &Http) -> Result<Self> {
-        if let Some(host) = settings::text(config, "metadata_host") {
+        if let Some(host) = metadata_host(config) {
             return Self::described_by(&host, config, http).await;
         }
         let known = known(config)?;

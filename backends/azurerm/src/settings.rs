@@ -2,7 +2,8 @@
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 
-use tflatch_core::{Config, DEFAULT_WORKSPACE, Error, Locator, Result, State, StateKey};
+use percent_encoding::percent_decode_str;
+use tflatch_core::{Config, DEFAULT_WORKSPACE, Error, Locator, Result, State, StateKey, Tool};
 
 use crate::{NAME, address, cloud};
 
@@ -22,6 +23,7 @@ const PUBLIC: &[&str] = &[
     "use_azuread_auth",
     "use_oidc",
     "use_msi",
+    "msi_endpoint",
     "use_aks_workload_identity",
     "ado_pipeline_service_connection_id",
     "ado_service_connection_id",
@@ -96,8 +98,22 @@ pub fn optional_container(config: &Config) -> Result<Option<String>> {
 }
 
 /// The key as Azure stores it, with a backslash read as a slash.
+///
+/// OpenTofu escapes a key for the URL and Terraform does not, so there `%20` is a space and `?` ends the name.
 pub fn key(config: &Config) -> Result<String> {
-    Ok(config.require("key", &[])?.replace('\\', "/"))
+    let key = config.require("key", &[])?.replace('\\', "/");
+    let as_terraform = percent_decode_str(key.split('?').next().unwrap_or_default()).decode_utf8_lossy();
+    match config.tool {
+        _ if config.from_address || as_terraform == key => Ok(key),
+        Some(Tool::OpenTofu) => Ok(key),
+        Some(Tool::Terraform) if !key.contains('?') => Ok(as_terraform.into_owned()),
+        _ => {
+            let (account, container) = (account(config)?, container(config)?);
+            let [terraform, tofu] = [&*as_terraform, &key].map(|key| address::format(&account, &container, key));
+            Err(Error::config("Terraform and OpenTofu take this `key` for different blobs")
+                .hint(format!("Give the address instead: {terraform} for Terraform, or {tofu} for OpenTofu.")))
+        }
+    }
 }
 
 /// Equal for configurations that differ in nothing but which of a container's states they name.
@@ -141,7 +157,7 @@ impl Place {
     }
 
     pub fn state(&self, config: &Config) -> State {
-        let address = address::format(self);
+        let address = address::format(&self.account, &self.container, &self.key);
         let settings = PUBLIC
             .iter()
             .filter_map(|&name| Some((name, config.settings.text(name)?)))
@@ -204,6 +220,28 @@ pub mod tests {
         for bad in [("storage_account_name", "example.com/"), ("container_name", "../other"), ("key", "..")] {
             assert!(Place::of(&config(&[bad], &[])).is_err(), "{bad:?}");
         }
+    }
+
+    #[test]
+    fn a_key_that_the_tools_read_differently_is_not_guessed_at() {
+        let read = |text, tool| key(&Config { tool, ..config(&[("key", text)], &[]) });
+        assert_eq!(read("a%20b", Some(Tool::Terraform)).unwrap(), "a b");
+        assert_eq!(read("a%20b?", Some(Tool::OpenTofu)).unwrap(), "a%20b?");
+        assert_eq!(read("100%#", None).unwrap(), "100%#");
+        assert!(read("a%20b", None).is_err());
+        assert_eq!(
+            read("a?b", Some(Tool::Terraform)).unwrap_err().hints,
+            [
+                "Give the address instead: azurerm://acme/tfstate/a for Terraform, or azurerm://acme/tfstate/a%3Fb for OpenTofu."
+            ]
+        );
+    }
+
+    #[test]
+    fn a_urls_cloud_beats_the_shells() {
+        let shell = config(&[("environment", "china")], &[("ARM_METADATA_HOSTNAME", "cloud.test")]);
+        assert_eq!(locate(&shell).key.server, "cloud.test");
+        assert_eq!(locate(&Config { from_address: true, ..shell }).key.server, "core.chinacloudapi.cn");
     }
 
     #[test]

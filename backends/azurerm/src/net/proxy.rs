@@ -18,10 +18,16 @@ impl Proxies {
         let read = |name: &str| env.get(name).or_else(|| env.get(&name.to_lowercase()));
         let proxy = |name: &str| {
             let Some(text) = read(name).map(str::trim) else { return Ok(None) };
-            let url = if text.contains("://") { Url::parse(text) } else { Url::parse(&format!("http://{text}")) };
-            url.ok().filter(|url| matches!(url.scheme(), "http" | "https")).map(Some).ok_or_else(|| {
-                Error::config(format!("{name} is not the URL of an HTTP proxy"))
-                    .hint("Write it as http://HOST:PORT. SOCKS proxies are not supported.")
+            let url = match text.split_once("://") {
+                None => format!("http://{text}"),
+                // Go leaves names to a SOCKS proxy, which is how a private endpoint's is found.
+                Some(("socks5", rest)) => format!("socks5h://{rest}"),
+                Some(_) => text.to_owned(),
+            };
+            let url = Url::parse(&url).ok().filter(|url| matches!(url.scheme(), "http" | "https" | "socks5h"));
+            url.map(Some).ok_or_else(|| {
+                Error::config(format!("{name} is not the URL of a proxy"))
+                    .hint("Write it as http://HOST:PORT or socks5://HOST:PORT.")
             })
         };
         Ok(Self {
@@ -76,6 +82,7 @@ mod tests {
     fn the_proxy_is_the_one_that_go_would_use() {
         assert_eq!(chosen(&[("HTTPS_PROXY", "upper:1"), ("https_proxy", "lower:1")], BLOB).unwrap(), "http://upper:1/");
         assert_eq!(chosen(&[("https_proxy", "https://lower:1")], BLOB).unwrap(), "https://lower:1/");
+        assert_eq!(chosen(&[("HTTPS_PROXY", "socks5://tunnel:1")], BLOB).unwrap(), "socks5h://tunnel:1");
         assert_eq!(chosen(&[("HTTP_PROXY", "plain:1"), ("ALL_PROXY", "all:1")], BLOB), None);
         for local in ["https://localhost:1", "https://127.0.0.2", "https://[::1]"] {
             assert_eq!(chosen(&[("HTTPS_PROXY", "proxy:1")], local), None);
@@ -104,6 +111,6 @@ mod tests {
     #[test]
     fn a_bad_proxy_is_an_error_that_hides_its_password() {
         let error = Proxies::of(&Env::from_iter([("HTTPS_PROXY", "ftp://me:hunter2@proxy")])).err().unwrap();
-        assert_eq!(error.message, "HTTPS_PROXY is not the URL of an HTTP proxy");
+        assert_eq!(error.message, "HTTPS_PROXY is not the URL of a proxy");
     }
 }

@@ -1,6 +1,7 @@
 //! Tests of the `tflatch` binary, a module for each topic. They share the lab's servers.
 #![cfg(target_os = "linux")]
 
+mod azurerm;
 mod contract;
 mod lab;
 #[cfg(feature = "pg")]

@@ -6,8 +6,8 @@
 
 use std::sync::LazyLock;
 
-use aws_lc_rs::digest::{SHA1_FOR_LEGACY_USE_ONLY, digest};
-use aws_lc_rs::signature::{RSA_PKCS1_2048_8192_SHA256, UnparsedPublicKey};
+use aws_lc_rs::digest::{SHA1_FOR_LEGACY_USE_ONLY, SHA256, digest};
+use aws_lc_rs::signature::{RSA_PKCS1_2048_8192_SHA256, RSA_PSS_2048_8192_SHA256, UnparsedPublicKey};
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use p12_keystore::{EncryptionAlgorithm, KeyStore, KeyStoreEntry, MacAlgorithm, PrivateKey, PrivateKeyChain};
@@ -236,13 +236,16 @@ impl Certificate {
     /// Whether `assertion` is a current one for `audience` that names this certificate and is signed with its key.
     fn signed(&self, assertion: &str, audience: &str) -> Option<bool> {
         let (header, claims) = (jwt_part(assertion, 0)?, jwt_part(assertion, 1)?);
-        // Terraform, Microsoft's Go SDK and Entra's documentation each spell the thumbprint in their own way.
-        let named = header["x5t"].as_str().or(header["kid"].as_str())?.replace('+', "-").replace('/', "_");
+        // Entra knows a certificate by either of two hashes, and Terraform puts the older one in `kid`.
+        let names = [("x5t#S256", &SHA256), ("x5t", &SHA1_FOR_LEGACY_USE_ONLY), ("kid", &SHA1_FOR_LEGACY_USE_ONLY)];
+        let (named, hash) = names.into_iter().find_map(|(field, hash)| Some((header[field].as_str()?, hash)))?;
+        let named = named.trim_end_matches('=').replace('+', "-").replace('/', "_");
+        let padding = if header["alg"] == "PS256" { &RSA_PSS_2048_8192_SHA256 } else { &RSA_PKCS1_2048_8192_SHA256 };
         let (message, signature) = assertion.rsplit_once('.')?;
         let signature = BASE64_URL_SAFE_NO_PAD.decode(signature).ok()?;
-        let key = UnparsedPublicKey::new(&RSA_PKCS1_2048_8192_SHA256, self.key.public_key_raw());
+        let key = UnparsedPublicKey::new(padding, self.key.public_key_raw());
         Some(
-            named.trim_end_matches('=') == BASE64_URL_SAFE_NO_PAD.encode(digest(&SHA1_FOR_LEGACY_USE_ONLY, &self.der))
+            named == BASE64_URL_SAFE_NO_PAD.encode(digest(hash, &self.der))
                 && claims["aud"] == audience
                 && claims["iss"] == CLIENT
                 && claims["sub"] == CLIENT

@@ -6,6 +6,7 @@ use std::time::Duration;
 use clap::{Args, Parser, Subcommand};
 
 use crate::commands::{completions, history, inspect, list, man, schema, unlock, verify};
+use crate::holder::github;
 
 const TARGETS: &str = "A directory where Terraform or OpenTofu runs, or an address: postgres://USER@HOST/DATABASE, \
 azurerm://ACCOUNT/CONTAINER/KEY, a blob's https:// URL, s3://BUCKET/KEY";
@@ -69,6 +70,9 @@ pub struct TargetArgs {
     /// How long to wait for the answer to one request [default: 10s]
     #[arg(long, value_name = "DURATION", value_parser = timeout)]
     pub timeout: Option<Duration>,
+
+    #[command(flatten)]
+    pub github: github::Flags,
 }
 
 #[derive(Args)]

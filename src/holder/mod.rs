@@ -1,6 +1,8 @@
 //! Who holds a lock, and are they finished? `machine` gathers facts; `process` and `session` judge them.
+//! What they leave open goes to `github`.
 
 pub mod finding;
+pub mod github;
 pub mod hosts;
 pub mod machine;
 mod process;
@@ -8,9 +10,11 @@ mod session;
 
 use jiff::Timestamp;
 use tflatch_core::{Client, Env, Holding, Lock, Result, State};
+use tokio::sync::Mutex;
 
-use self::finding::Finding;
-use self::machine::{Connections, Machine};
+use self::finding::{Finding, Stance};
+use self::github::{GitHub, Question};
+use self::machine::{Connections, Machine, Role};
 use crate::target::{self, Target};
 use crate::ui::Ui;
 use crate::words::quote;
@@ -27,13 +31,13 @@ pub struct Case<'a> {
 
 /// Lives for a whole command, so that what it learns of one lock serves for the next.
 pub struct Judge<'a> {
-    pub env: &'a Env,
     pub ui: &'a Ui,
+    github: Mutex<GitHub>,
 }
 
 impl<'a> Judge<'a> {
-    pub fn new(env: &'a Env, ui: &'a Ui) -> Self {
-        Self { env, ui }
+    pub fn new(env: &Env, ui: &'a Ui) -> Self {
+        Self { ui, github: Mutex::new(GitHub::new(env.clone())) }
     }
 
     /// The locks must have been read already: a holder is sure to be seen only if it is older than the look.
@@ -49,18 +53,34 @@ impl<'a> Judge<'a> {
     }
 
     pub async fn judge(&self, target: &Target, state: &State, lock: &Lock, machine: &Machine) -> Result<Finding> {
-        Ok(self.judge_locally(target, state, lock, machine))
+        let case = self.case(target, state, lock);
+        let local = local_rules(&case, machine);
+        if matches!(local.stance, Stance::Finished | Stance::Running) {
+            return Ok(local);
+        }
+        let question = Question {
+            case: &case,
+            target,
+            terraform_here: machine.processes.iter().any(|process| process.role != Role::Tflatch)
+                || process::blind_spot(lock.since(), machine).is_some(),
+            relayed: lock.session().is_some_and(|session| session::is_relayed(session, machine)),
+            progress: &|message| self.ui.progress(message),
+        };
+        Ok(local.and(self.github.lock().await.ask(question).await?))
     }
 
     pub fn judge_locally(&self, target: &Target, state: &State, lock: &Lock, machine: &Machine) -> Finding {
-        let case = Case {
+        local_rules(&self.case(target, state, lock), machine)
+    }
+
+    fn case<'c>(&self, target: &Target, state: &'c State, lock: &'c Lock) -> Case<'c> {
+        Case {
             lock,
             state,
             command: self.unlock_command(target, state, lock),
             command_anywhere: unlock_line(target::portable_arguments(state), lock),
             now: Timestamp::now(),
-        };
-        local_rules(&case, machine)
+        }
     }
 
     /// The command that would reach the same verdict on this lock, ready to paste.

@@ -16,6 +16,7 @@ use std::path::{Path, PathBuf};
 use tflatch_core::{Config, DEFAULT_WORKSPACE, Driver, Env, Error, Extent, Result, Settings, State, Tool};
 
 use crate::args::TargetArgs;
+use crate::holder::github;
 use crate::secrets;
 use crate::words::quote;
 
@@ -105,6 +106,10 @@ impl Target {
         Path::new(if self.config.from_address { "." } else { &self.given })
     }
 
+    pub fn github_flags(&self) -> &github::Flags {
+        &self.args.github
+    }
+
     /// What `list` shows of this target.
     pub fn extent(&self) -> Extent {
         if self.config.from_address { Extent::Address } else { Extent::Workspaces }
@@ -134,6 +139,7 @@ impl Target {
         if state.workspace != DEFAULT_WORKSPACE || self.args.workspace.is_some() || !is_own {
             words.push(format!("-w {}", quote(&state.workspace)));
         }
+        words.extend(self.args.github.words());
         words
     }
 }

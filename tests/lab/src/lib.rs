@@ -25,6 +25,7 @@ mod command;
 pub mod entra;
 pub mod fixtures;
 pub mod gateway;
+pub mod github;
 mod machine;
 mod net;
 mod process;

@@ -24,7 +24,9 @@ enum Source {
 const PACKAGES: &[(&str, Source)] = &[
     ("actionlint", Conda("actionlint=1.7.12")),
     ("azurite", Npm("azurite@3.37.0")),
+    ("github-openapi", Npm("@octokit/openapi@24.0.0")),
     ("ip", System("iproute2")),
+    ("jq", System("jq")),
     ("minio", Conda("minio-server=2025.01.20.14.49.07")),
     ("moto", Pip("moto[server]==5.2.7")),
     ("node", Conda("nodejs=22")),

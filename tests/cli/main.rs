@@ -3,6 +3,7 @@
 
 mod azurerm;
 mod contract;
+mod github;
 mod lab;
 #[cfg(feature = "pg")]
 mod pg;

@@ -7,6 +7,8 @@ pub mod hosts;
 pub mod machine;
 mod process;
 mod session;
+#[cfg(test)]
+mod tests;
 
 use jiff::Timestamp;
 use tflatch_core::{Client, Env, Holding, Lock, Result, State};

@@ -4,7 +4,9 @@
 mod azurerm;
 mod contract;
 mod github;
+mod holder;
 mod lab;
 #[cfg(feature = "pg")]
 mod pg;
 mod support;
+mod targets;

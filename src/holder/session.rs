@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 
 use jiff::SignedDuration;
-use tflatch_core::{Client, Likeness, Session};
+use tflatch_core::{Client, Likeness, Session, Suspects};
 
 use super::Case;
 use super::finding::{Finding, Kind, Stance};
@@ -80,6 +80,9 @@ fn weigh(case: &Case<'_>, session: &Session, end: End<'_>, process: &Process) ->
         End::Relay(_) | End::Pooler => match &process.place.state {
             Some(state) if state.key.likeness(&case.state.key) != Likeness::Different => Some(could_hold()),
             _ if likeness == Likeness::Same => Some(could_hold()),
+            _ if likeness == Likeness::Possible && matches!(case.lock.suspects, Suspects::States(_)) => {
+                Some(could_hold())
+            }
             _ => Some(unplaced(process)),
         },
         _ if process.start.certain && !started_within(CLOCK_ERROR) => None,

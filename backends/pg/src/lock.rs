@@ -1,6 +1,6 @@
 //! Describes a held key as a lock.
 
-use tflatch_core::{Client, Holding, Lock, State, Suspects};
+use tflatch_core::{Client, Holding, Lock, State, StateKey, Suspects};
 
 use crate::address::{DEFAULT_TABLE, Namer, Table, quote};
 use crate::error::some_of;
@@ -10,6 +10,9 @@ use crate::tables::{StateRow, StateTable};
 
 /// The name of the advisory key in a lock's handle.
 pub const KEY: &str = "key";
+
+/// Beyond this many, the other locks of a session are only counted.
+const MOST_NAMED: usize = 20;
 
 /// What is known of the database around its locks.
 pub struct Survey<'a> {
@@ -27,7 +30,7 @@ impl Survey<'_> {
         let is_other = |row: &&StateRow| row.id == hold.key && (row.table != table || row.workspace != state.workspace);
         let others: Vec<_> = self.held_rows.iter().filter(is_other).collect();
         if !others.is_empty() {
-            let keys = others.iter().map(|row| Namer::new(self.connection, row.table).key(&row.workspace));
+            let keys = others.iter().map(|row| self.state_key(row));
             lock.suspects = Suspects::States([state.key.clone()].into_iter().chain(keys).collect());
             lock.notes.push(format!(
                 "Key {} is also the id of {}. A run on any of these states takes the same lock.",
@@ -49,7 +52,7 @@ impl Survey<'_> {
                 some_of(&unread, 5)
             ));
         }
-        self.with_session_notes(lock, hold)
+        self.with_session(lock, hold, state)
     }
 
     /// A hold on a creation key that blocks `state`, which is in `table`.
@@ -61,7 +64,7 @@ impl Survey<'_> {
             let note = |table| format!("The session's last statement was on {table}, so that is the likely first run.");
             lock.notes.extend(self.worked_on(hold).map(note));
         }
-        self.with_session_notes(lock, hold)
+        self.with_session(lock, hold, state)
     }
 
     /// The state table in the session's last statement.
@@ -79,7 +82,8 @@ impl Survey<'_> {
         Lock { handle: vec![(KEY, hold.key.to_string())], ..Lock::new(token(hold), holding, state) }
     }
 
-    fn with_session_notes(&self, mut lock: Lock, hold: &Hold) -> Lock {
+    /// Adds what follows from the session as a whole, since that is what a release ends.
+    fn with_session(&self, mut lock: Lock, hold: &Hold, state: &State) -> Lock {
         let Some(session) = &hold.session else {
             lock.notes.push("Another application's prepared transaction holds this key: see pg_prepared_xacts.".into());
             return lock;
@@ -94,18 +98,42 @@ impl Survey<'_> {
             );
         }
         let others = self.snapshot.holds.iter().filter(|other| other.pid() == hold.pid() && other.key != hold.key);
-        let others: Vec<_> = others.map(|other| self.key_name(other.key)).collect();
-        if !others.is_empty() {
-            lock.notes.push(format!("Unlocking ends the session, which also frees {}.", some_of(&others, 10)));
+        let others: Vec<_> = others.map(|other| other.key).collect();
+        if others.is_empty() {
+            return lock;
+        }
+        let freed = match others.len() {
+            count if count > MOST_NAMED => format!("{count} other advisory locks"),
+            _ => others.iter().map(|key| self.key_name(*key)).collect::<Vec<_>>().join(", "),
+        };
+        lock.notes.push(format!("Unlocking ends the session, which also frees {freed}."));
+
+        // A pooled session holds the locks of several runs, and ending it would evict every one of them.
+        let any_state = others.len() > MOST_NAMED || others.iter().any(|key| self.is_creation(*key));
+        match &mut lock.suspects {
+            Suspects::States(keys) if !any_state => {
+                keys.extend(
+                    self.held_rows.iter().filter(|row| others.contains(&row.id)).map(|row| self.state_key(row)),
+                );
+            }
+            suspects => *suspects = Suspects::Server(state.key.clone()),
         }
         lock
+    }
+
+    fn state_key(&self, row: &StateRow) -> StateKey {
+        Namer::new(self.connection, row.table).key(&row.workspace)
+    }
+
+    fn is_creation(&self, key: i64) -> bool {
+        key == TERRAFORM_CREATION_KEY || self.tables.iter().any(|found| key < 0 && found.table.creation_key() == key)
     }
 
     fn key_name(&self, key: i64) -> String {
         let states: Vec<_> = self.held_rows.iter().filter(|row| row.id == key).map(name).collect();
         if !states.is_empty() {
             format!("the lock on {}", states.join(" and "))
-        } else if key == TERRAFORM_CREATION_KEY || self.tables.iter().any(|found| found.table.creation_key() == key) {
+        } else if self.is_creation(key) {
             format!("the creation lock {key}")
         } else {
             format!("advisory key {key} (perhaps another application's)")

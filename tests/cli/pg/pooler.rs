@@ -45,6 +45,24 @@ fn a_live_holder_behind_a_pooler_is_spared_and_a_dead_one_can_be_cleared() {
 }
 
 #[test]
+fn a_stranded_lock_stays_while_a_live_run_has_its_own_in_the_same_session() {
+    let (machine, database) = (Machine::new(), PgDatabase::create());
+    let pooler = PgBouncer::start(&machine, &database);
+    let [dead, live] = ["dead", "live"].map(|name| database.project(&machine, Tool::Terraform, name));
+    let pooled = through(&dead, &database, pooler.port());
+    pooled.hold().kill();
+    let holder = through(&live, &database, pooler.port()).hold();
+
+    for project in [&dead, &pooled] {
+        let refused = attest(project, lock_id(&inspect(project, 4))).exits(4).says("also frees the lock on");
+        assert_eq!(refused.json()["holder"]["pid"], holder.pid());
+    }
+    holder.finish();
+    attest(&dead, lock_id(&inspect(&dead, 5))).exits(0);
+    dead.plan().exits(0);
+}
+
+#[test]
 fn a_pooler_is_told_from_a_tunnel_even_when_the_state_is_free() {
     let (machine, database) = (Machine::new(), PgDatabase::create());
     let (pooler, tunnel) = (PgBouncer::start(&machine, &database), Relay::to(Postgres::shared().port()));

@@ -1,4 +1,3 @@
-use std::fs;
 use std::path::{Component, Path, PathBuf};
 
 use tflatch_core::{Config, DEFAULT_WORKSPACE, Error, Locator, Result, State, StateKey};
@@ -78,7 +77,7 @@ fn resolve(path: &Path) -> PathBuf {
             _ => resolved.push(part),
         }
         // A Windows drive alone would resolve to the current directory on it.
-        if matches!(part, Component::Normal(_)) { fs::canonicalize(&resolved).unwrap_or(resolved) } else { resolved }
+        if matches!(part, Component::Normal(_)) { dunce::canonicalize(&resolved).unwrap_or(resolved) } else { resolved }
     })
 }
 
@@ -120,7 +119,7 @@ mod tests {
     #[test]
     fn a_link_and_its_target_are_one_state_before_the_file_exists() {
         let temp = tempfile::tempdir().unwrap();
-        fs::create_dir_all(temp.path().join("real/deep")).unwrap();
+        std::fs::create_dir_all(temp.path().join("real/deep")).unwrap();
         std::os::unix::fs::symlink("real/deep", temp.path().join("link")).unwrap();
         let key = |path| file(temp.path(), &[("path", path)], "default").unwrap().state.key;
         assert_eq!(key("link/../new/x"), key("real/new/x"));

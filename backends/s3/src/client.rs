@@ -147,9 +147,11 @@ mod tests {
 
     /// Where a request would go. Signing it sends nothing.
     async fn url(mut settings: Value, env: &[(&str, &str)]) -> String {
+        let custom = settings.get("endpoint").is_some();
         settings["access_key"] = "id".into();
         settings["secret_key"] = "secret".into();
         let client = Client::connect(&config(settings, env)).await.unwrap();
+        assert_eq!(client.amazon, !custom, "only Amazon S3 is released without a probe");
         let signing = PresigningConfig::expires_in(Duration::from_secs(1)).unwrap();
         let request = client.s3.head_object().bucket("bkt").key("k").presigned(signing).await.unwrap();
         request.uri().split('?').next().unwrap().to_owned()

@@ -213,9 +213,8 @@ fn keys(id: &str, secret: &str, token: Option<&str>) -> Credentials {
     Credentials::new(id.trim(), secret.trim(), token.map(str::to_owned), None, "keys")
 }
 
-/// Terraform takes the quotes off a value in a profile.
 fn profile_keys(profile: &Profile) -> Option<Credentials> {
-    let value = |name| Some(profile.get(name)?.trim_matches(['"', '\''])).filter(|value| !value.is_empty());
+    let value = |name| profile.get(name).filter(|value| !value.is_empty());
     Some(keys(value("aws_access_key_id")?, value("aws_secret_access_key")?, value("aws_session_token")))
 }
 

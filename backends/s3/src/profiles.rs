@@ -21,7 +21,7 @@ impl Profiles {
         ] {
             for path in paths.iter().map(|text| files::path(config, text)) {
                 let contents = files::read_if_present(&path, "the AWS profile file")?;
-                sources = sources.with_contents(kind, unindented(contents.as_deref().unwrap_or_default()));
+                sources = sources.with_contents(kind, tidied(contents.as_deref().unwrap_or_default()));
                 names.extend(contents.map(|_| path.display().to_string()));
             }
         }
@@ -93,9 +93,9 @@ fn paths(config: &Config, names: &[&str], variables: &[&str], default: &str) -> 
         .unwrap_or_else(|| vec![variables.iter().find_map(|name| config.env.get(name)).unwrap_or(default).to_owned()])
 }
 
-/// Terraform accepts indented sections and properties, and skips lines that are neither. The Rust SDK would take
-/// the first for continuations and refuse the second. Only what is nested under `name =` keeps its indentation.
-fn unindented(contents: &str) -> String {
+/// Terraform accepts indented lines, takes the quotes off a value, and skips what is neither section nor property.
+/// The Rust SDK does none of that. Only what is nested under `name =` stays indented.
+fn tidied(contents: &str) -> String {
     let mut in_section = false;
     let mut parent_depth = None;
     let lines = contents.lines().map(|line| {
@@ -103,18 +103,25 @@ fn unindented(contents: &str) -> String {
         let depth = line.len() - line.trim_start().len();
         if bare.starts_with('[') {
             (in_section, parent_depth) = (true, None);
-            return bare;
+            return bare.to_owned();
         }
         match bare.split_once('=').filter(|_| in_section && !bare.starts_with(['#', ';', '='])) {
-            None => "",
-            Some(_) if parent_depth.is_some_and(|parent| depth > parent) => line,
-            Some((_, value)) => {
+            None => String::new(),
+            Some((name, value)) if parent_depth.is_some_and(|parent| depth > parent) => {
+                format!(" {name}={}", unquoted(value))
+            }
+            Some((name, value)) => {
                 parent_depth = value.is_empty().then_some(depth);
-                bare
+                format!("{name}={}", unquoted(value))
             }
         }
     });
     lines.collect::<Vec<_>>().join("\n")
+}
+
+fn unquoted(value: &str) -> &str {
+    let inside = |quote| value.trim().strip_prefix(quote)?.strip_suffix(quote).filter(|text| !text.contains(quote));
+    inside('"').or_else(|| inside('\'')).unwrap_or(value)
 }
 
 #[cfg(test)]
@@ -132,9 +139,9 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn a_profile_may_be_indented_and_name_an_endpoint_for_each_service() {
-        let contents = "stray\n  [profile ops]\n  services = own\n  endpoint_url = http://all\nstray\n\
-            [services own]\ns3 =\n  endpoint_url = http://s3\nsts =\n  endpoint_url = http://sts\n";
+    async fn a_profile_may_be_indented_or_quoted_and_name_an_endpoint_for_each_service() {
+        let contents = "stray\n  [profile ops]\n  services = own\n  endpoint_url = 'http://all'\nstray\n\
+            [services own]\ns3 =\n  endpoint_url = \"http://s3\"\nsts =\n  endpoint_url = http://sts\n";
         let profiles = load(contents).await.unwrap();
         let endpoints = ["s3", "sts", "dynamodb"].map(|service| profiles.endpoint(service).unwrap());
         assert_eq!(endpoints, ["http://s3", "http://sts", "http://all"]);

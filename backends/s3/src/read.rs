@@ -49,8 +49,8 @@ fn locks(file: Option<Half>, item: Option<Half>, locking: &Locking, state: &Stat
         }
         (Some(file), Some(item)) => (vec![file, item], Some("is one of two different locks on this state")),
         (file, item) => {
-            let lone = locking.file && locking.table.is_some();
-            (file.into_iter().chain(item).collect(), lone.then_some("is the only half of this lock that exists"))
+            let note = locking.paired.then_some("is the only half of this lock that exists");
+            (file.into_iter().chain(item).collect(), note)
         }
     };
     let lock = |Half { id, record, handle, name }| {

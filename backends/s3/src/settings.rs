@@ -30,6 +30,8 @@ pub struct Locking {
     pub table: Option<String>,
     /// An address with neither setting: a lock file can be found, but its absence proves nothing.
     pub unstated: bool,
+    /// The settings ask for both halves, so one alone is worth a note.
+    pub paired: bool,
     pub encryption: Encryption,
     pub acl: Option<String>,
     /// OpenTofu's `lock_tags`, which a bucket's policy may demand of any lock file.
@@ -51,6 +53,7 @@ impl Locking {
         Ok(Self {
             file,
             unstated: use_lockfile.is_none() && table.is_none(),
+            paired: use_lockfile == Some(true) && table.is_some(),
             table,
             encryption: Encryption::new(config)?,
             acl: config.settings.text("acl"),

@@ -16,13 +16,8 @@ use crate::files;
 use crate::profiles::Profiles;
 
 pub fn client_config(config: &Config, profiles: &Profiles) -> Result<ClientConfig> {
-    let provider = aws_lc_rs::default_provider();
-    let trusted = trusted(config, profiles)?;
-    let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(trusted.iter().cloned());
-    let insecure = config.flag("insecure", &[])?.unwrap_or(false);
-    let verifier = Verifier { insecure, trusted, roots, algorithms: provider.signature_verification_algorithms };
-    let builder = ClientConfig::builder_with_provider(Arc::new(provider))
+    let verifier = Verifier::new(trusted(config, profiles)?, config.flag("insecure", &[])?.unwrap_or(false));
+    let builder = ClientConfig::builder_with_provider(Arc::new(aws_lc_rs::default_provider()))
         .with_safe_default_protocol_versions()
         .map_err(|cause| Error::config(format!("cannot set up TLS: {cause}")))?;
     Ok(builder.dangerous().with_custom_certificate_verifier(Arc::new(verifier)).with_no_client_auth())
@@ -33,8 +28,7 @@ fn trusted(config: &Config, profiles: &Profiles) -> Result<Vec<CertificateDer<'s
     let bundle = config.text("custom_ca_bundle", &["AWS_CA_BUNDLE"]);
     if let Some(bundle) = bundle.as_deref().or_else(|| profiles.get("ca_bundle")) {
         let path = files::path(config, bundle);
-        let pem = files::read(&path, "the CA bundle")?;
-        let certificates: Vec<_> = CertificateDer::pem_slice_iter(pem.as_bytes()).flatten().collect();
+        let certificates = certificates(&files::read(&path, "the CA bundle")?);
         if certificates.is_empty() {
             return Err(Error::config(format!("the CA bundle {} holds no certificate", path.display()))
                 .hint("Set custom_ca_bundle or AWS_CA_BUNDLE to a PEM file."));
@@ -44,10 +38,16 @@ fn trusted(config: &Config, profiles: &Profiles) -> Result<Vec<CertificateDer<'s
     Ok(match config.env.get("SSL_CERT_FILE") {
         Some(file) => {
             let dir = Path::new(config.env.get("SSL_CERT_DIR").unwrap_or("/etc/ssl/certs"));
-            rustls_native_certs::load_certs_from_paths(Some(Path::new(file)), Some(dir)).certs
+            // Whoever needs the file finds out from the server, and plain HTTP does not need it.
+            let pem = files::read(Path::new(file), "SSL_CERT_FILE").unwrap_or_default();
+            [certificates(&pem), rustls_native_certs::load_certs_from_paths(None, Some(dir)).certs].concat()
         }
         None => rustls_native_certs::load_native_certs().certs,
     })
+}
+
+fn certificates(pem: &str) -> Vec<CertificateDer<'static>> {
+    CertificateDer::pem_slice_iter(pem.as_bytes()).flatten().collect()
 }
 
 #[derive(Debug)]
@@ -57,6 +57,14 @@ struct Verifier {
     trusted: Vec<CertificateDer<'static>>,
     roots: RootCertStore,
     algorithms: WebPkiSupportedAlgorithms,
+}
+
+impl Verifier {
+    fn new(trusted: Vec<CertificateDer<'static>>, insecure: bool) -> Self {
+        let mut roots = RootCertStore::empty();
+        roots.add_parsable_certificates(trusted.iter().cloned());
+        Self { insecure, trusted, roots, algorithms: aws_lc_rs::default_provider().signature_verification_algorithms }
+    }
 }
 
 impl ServerCertVerifier for Verifier {
@@ -107,5 +115,30 @@ impl ServerCertVerifier for Verifier {
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
         self.algorithms.supported_schemes()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rcgen::{BasicConstraints, CertificateParams, IsCa, KeyPair, date_time_ymd};
+
+    use super::*;
+
+    fn self_signed(last_year: i32) -> CertificateDer<'static> {
+        let mut params = CertificateParams::new(["minio".to_owned()]).unwrap();
+        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        params.not_after = date_time_ymd(last_year, 1, 1);
+        params.self_signed(&KeyPair::generate().unwrap()).unwrap().der().clone()
+    }
+
+    #[test]
+    fn a_self_signed_server_must_be_trusted_in_date_and_rightly_named() {
+        let (good, expired, stranger) = (self_signed(2999), self_signed(2001), self_signed(2999));
+        let verifier = Verifier::new(vec![good.clone(), expired.clone()], false);
+        let accepts = |leaf, name: &str| {
+            verifier.verify_server_cert(leaf, &[], &name.try_into().unwrap(), &[], UnixTime::now()).is_ok()
+        };
+        assert!(accepts(&good, "minio"));
+        assert!(!accepts(&good, "other") && !accepts(&expired, "minio") && !accepts(&stranger, "minio"));
     }
 }

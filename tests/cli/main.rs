@@ -6,7 +6,9 @@ mod contract;
 mod github;
 mod holder;
 mod lab;
+mod local;
 #[cfg(feature = "pg")]
 mod pg;
+mod s3;
 mod support;
 mod targets;

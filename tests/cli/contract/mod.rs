@@ -54,6 +54,11 @@ macro_rules! contract {
 
 contract!(azurerm, tflatch_lab::Azure, remote);
 contract!(pg, tflatch_lab::PgDatabase, remote);
+contract!(s3_lock_file, tflatch_lab::S3LockFile, remote);
+contract!(s3_dynamodb, tflatch_lab::S3DynamoDb, remote);
+contract!(s3_both, tflatch_lab::S3Both, remote);
+contract!(s3_minio, tflatch_lab::S3Minio, remote);
+contract!(local, tflatch_lab::LocalFiles);
 
 /// Runs a command for its JSON report, which must come with exit code `code`.
 #[track_caller]

@@ -12,5 +12,5 @@ fi
 
 # From here, so that the caller's rust-toolchain.toml has no say. Unoptimised, because the build is what takes time.
 cd "$GITHUB_ACTION_PATH"
-cargo install --locked --debug --path . --root "$RUNNER_TEMP/tflatch"
-echo "$RUNNER_TEMP/tflatch/bin" >>"$GITHUB_PATH"
+cargo build --locked --bin tflatch --target-dir "$RUNNER_TEMP/tflatch"
+echo "$RUNNER_TEMP/tflatch/debug" >>"$GITHUB_PATH"

@@ -210,7 +210,7 @@ fn without_tflatch_on_the_path_it_is_built_from_the_actions_checkout() {
     let machine = &scene.project.machine;
     // A real build takes minutes. This one needs the right directory and no token.
     let cargo = format!(
-        r#"[ "$PWD $1 $6 $GH_TOKEN" = "{ROOT} install --root " ] && mkdir -p "$7/bin" && ln -s '{BINARY}' "$7/bin/tflatch""#
+        r#"[ "$PWD $1 $5 $GH_TOKEN" = "{ROOT} build --target-dir " ] && mkdir -p "$6/debug" && ln -s '{BINARY}' "$6/debug""#
     );
     machine.install_script("cargo", &cargo);
     let path = format!("{}/bin:/usr/bin:/bin", machine.home().display());

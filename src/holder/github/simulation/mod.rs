@@ -223,47 +223,60 @@ impl Author {
     }
 }
 
-/// The stance at the last look, and whether the holder was alive then. Panics at a wrong `Finished`.
-fn play(seed: u64) -> (Holder, Stance, bool) {
+/// How many holders of one kind were dead at the last look, and how many were shown to be.
+#[derive(Default)]
+struct Tally {
+    dead: u32,
+    proved: u32,
+    /// Two days later, when every job has ended and no call fails.
+    proved_later: u32,
+}
+
+/// Panics at a wrong `Finished`.
+fn play(seed: u64, tallies: &mut BTreeMap<Holder, Tally>) {
     let mut author = Author { dice: Rng::with_seed(seed), ids: 0 };
     let story = author.story();
-    let mut gatherer = Gatherer::new(story.world.clone());
-    let mut look = |trace: &Trace, time: i64| {
+    let finished_at = |gatherer: &mut Gatherer<World>, trace: &Trace, time: i64| {
         let now = gatherer.api.now.max(time);
         gatherer.api.now = now;
         let idle = story.own.as_ref().filter(|(_, holds)| !holds || now >= story.death).map(|(own, _)| own);
-        let judging = super::judge(&mut gatherer, trace, &story.scope, true, idle, Commands::default(), &|_| {});
-        (futures::executor::block_on(judging).unwrap(), gatherer.api.now < story.death)
+        let judging = super::judge(gatherer, trace, &story.scope, true, idle, Commands::default(), &|_| {});
+        futures::executor::block_on(judging).unwrap().stance == Stance::Finished
     };
+    let mut gatherer = Gatherer::new(story.world.clone());
     // The same command may have been waiting on an earlier lock, and remember what it read then.
     if author.chance(30) && matches!(story.trace.clue, Clue::Machine(_)) {
         let then = -author.span(1_800);
-        look(&Trace { taken: at(then - 600), ..story.trace.clone() }, then);
+        finished_at(&mut gatherer, &Trace { taken: at(then - 600), ..story.trace.clone() }, then);
     }
-    let mut last = (story.holder, Stance::CannotTell, true);
+    let mut finished = false;
     for time in &story.looks {
-        let (finding, alive) = look(&story.trace, *time);
-        assert!(!(alive && finding.stance == Stance::Finished), "seed {seed}, at {time}: {finding:#?}\n{story:#?}");
-        last = (story.holder, finding.stance, alive);
+        finished = finished_at(&mut gatherer, &story.trace, *time);
+        assert!(!finished || gatherer.api.now >= story.death, "seed {seed}: wrong at {time}\n{story:#?}");
     }
-    last
+    if gatherer.api.now >= story.death {
+        let tally = tallies.entry(story.holder).or_default();
+        tally.dead += 1;
+        tally.proved += u32::from(finished);
+        gatherer.api.failures = 0.0;
+        tally.proved_later += u32::from(finished_at(&mut gatherer, &story.trace, 2 * DAY));
+    }
 }
 
 #[test]
 fn no_live_holder_is_called_finished_and_most_dead_ones_are() {
-    let mut dead = BTreeMap::<Holder, (u32, u32)>::new();
-    let mut alive = 0;
-    for (holder, stance, is_alive) in (0..HISTORIES).map(play) {
-        alive += u32::from(is_alive);
-        let (proved, all) = dead.entry(holder).or_default();
-        *proved += u32::from(stance == Stance::Finished);
-        *all += u32::from(!is_alive);
+    let mut tallies = BTreeMap::new();
+    (0..HISTORIES).for_each(|seed| play(seed, &mut tallies));
+    println!("{HISTORIES} histories, and no live holder was called finished.");
+    for (holder, Tally { dead, proved, proved_later }) in tallies {
+        let (percent, later) = (100 * proved / dead, 100 * proved_later / dead);
+        println!(
+            "{holder:?}: {proved} of {dead} dead holders proved dead ({percent}%); later {proved_later} ({later}%)"
+        );
+        match holder {
+            Holder::Hosted | Holder::Throwaway => assert!(percent >= 60 && later >= 75),
+            Holder::Stamped => assert!(percent >= 85 && later >= 90),
+            Holder::Persistent | Holder::Undeclared | Holder::Laptop => assert_eq!(proved + proved_later, 0),
+        }
     }
-    println!("{HISTORIES} histories, no wrong verdict of finished. At the last look {alive} holders were alive.");
-    for (holder, (proved, all)) in &dead {
-        println!("{holder:?}: {proved} of {all} dead holders proved dead ({}%)", 100 * proved / all);
-    }
-    let percent = |holder| 100 * dead[&holder].0 / dead[&holder].1;
-    assert!(percent(Holder::Hosted) >= 60 && percent(Holder::Stamped) >= 80 && percent(Holder::Throwaway) >= 50);
-    assert_eq!([Holder::Persistent, Holder::Undeclared, Holder::Laptop].map(|holder| dead[&holder].0 > 0), [false; 3]);
 }

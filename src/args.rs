@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand};
 
-use crate::commands::{completions, history, inspect, list, man, schema, unlock, verify};
+use crate::commands::{completions, explain, history, inspect, list, man, schema, unlock, verify};
 use crate::holder::github;
 
 const TARGETS: &str = "A directory where Terraform or OpenTofu runs, or an address: postgres://USER@HOST/DATABASE, \
@@ -41,6 +41,7 @@ pub enum Command {
     Unlock(unlock::Args),
     Verify(verify::Args),
     List(list::Args),
+    Explain(explain::Args),
     History(history::Args),
     Completions(completions::Args),
     Man(man::Args),

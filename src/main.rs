@@ -3,6 +3,7 @@
 mod args;
 mod audit;
 mod commands;
+mod explain;
 mod holder;
 mod inspect;
 mod report;

@@ -1,6 +1,7 @@
 //! One file a command: its flags, and the few lines that join the parts.
 
 pub mod completions;
+pub mod explain;
 pub mod history;
 pub mod inspect;
 pub mod list;
@@ -20,6 +21,7 @@ pub async fn run(command: Command, env: &Env, ui: &Ui) -> Result<Exit> {
         Command::Unlock(args) => unlock::run(args, env, ui).await,
         Command::Verify(args) => verify::run(args, env, ui).await,
         Command::List(args) => list::run(args, env, ui).await,
+        Command::Explain(args) => explain::run(args, env, ui).await,
         Command::History(args) => history::run(&args, env, ui),
         Command::Completions(args) => Ok(completions::run(&args, ui)),
         Command::Man(_) => man::run(ui),

@@ -1,6 +1,7 @@
 use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;
 
+use super::explain::Explanation;
 use super::history::Past;
 use super::list::Listed;
 use crate::report::Report;
@@ -23,6 +24,8 @@ enum Document {
     Report(Box<Report>),
     /// From `list`.
     List(Listed),
+    /// From `explain`.
+    Explanation(Box<Explanation>),
     /// From `history`.
     History(Past),
     /// From any command that fails.

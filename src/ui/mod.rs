@@ -1,6 +1,7 @@
 //! Everything that reaches the terminal or a pipe, and the exit code.
 
 mod exit;
+pub mod explain;
 pub mod history;
 pub mod list;
 pub mod report;

@@ -1,0 +1,146 @@
+//! Reads a log of any size and hands on only the stretches that may hold a lock error.
+
+use std::io::{self, Read};
+use std::ops::Range;
+use std::sync::LazyLock;
+
+use aho_corasick::{AhoCorasick, MatchKind};
+use memchr::{memchr2, memrchr2};
+use tflatch_core::{Error, ErrorKind, Result};
+
+use crate::text;
+
+const KB: usize = 1024;
+const LONGEST_LINE: usize = 16 * KB * KB;
+/// How much is kept before the first hint of an error, and after the last. Other jobs' lines may come between.
+const BEFORE: usize = 4 * KB;
+const AFTER: usize = 32 * KB;
+/// A longer stretch is cut into windows that overlap, so that each error is whole in one of them.
+const WIDEST: usize = 512 * KB;
+const OVERLAP: usize = 2 * AFTER;
+
+/// Every lock error has one of these even if a line break splits another, and ordinary output has none.
+static HINTS: LazyLock<AhoCorasick> = LazyLock::new(|| {
+    let hints = [
+        "rror acquiring",
+        "rror releasing",
+        "he state lock",
+        "rror locking",
+        "rror unlocking",
+        "locking state",
+        "ailed to lock",
+        "ailed to unl",
+        "lock state",
+        "lready lock",
+        "be unlocked",
+        "State locked",
+        "locked a portion",
+        ".tflock",
+        "Lock Info",
+        "OperationType",
+        "Who:",
+        "acquires a",
+    ];
+    AhoCorasick::builder().match_kind(MatchKind::LeftmostFirst).build(hints).expect("the hints are constants")
+});
+
+pub struct Window<'a> {
+    pub bytes: &'a [u8],
+    /// An error that starts outside this range may be cut in two, and is whole in a neighbouring window.
+    pub whole: Range<usize>,
+}
+
+pub fn each(log: impl Read, mut visit: impl FnMut(Window)) -> Result<()> {
+    let source = text::decoding(marked(log)?);
+    let mut buffer = Buffer { source, bytes: Vec::new(), start: 0, line: 0, ended: false };
+    let mut resumed = false;
+    loop {
+        let ahead = buffer.ahead()?;
+        let last_part = ahead.len() < WIDEST;
+        let Some(first) = (if resumed { Some(OVERLAP) } else { HINTS.find(ahead).map(|hint| hint.start()) }) else {
+            if last_part {
+                return Ok(());
+            }
+            buffer.start += ahead.len() - BEFORE;
+            continue;
+        };
+        if !resumed && first > BEFORE {
+            let lead = &ahead[first - BEFORE..first];
+            buffer.start += first - BEFORE + memchr2(b'\n', b'\r', lead).map_or(0, |end| end + 1);
+            continue;
+        }
+        let widest = &ahead[..ahead.len().min(WIDEST)];
+        let mut end = first + AFTER;
+        for hint in HINTS.find_iter(widest) {
+            if hint.start() > end {
+                break;
+            }
+            end = end.max(hint.start() + AFTER);
+        }
+        let cut = end > WIDEST && !last_part;
+        let end = end.min(widest.len());
+        let from = if resumed { AFTER / 2 } else { 0 };
+        visit(Window { bytes: &widest[..end], whole: from..if cut { end - AFTER } else { usize::MAX } });
+        if last_part && end == ahead.len() {
+            return Ok(());
+        }
+        buffer.start += end - if cut { OVERLAP } else { BEFORE };
+        resumed = cut;
+    }
+}
+
+struct Buffer<R> {
+    source: R,
+    bytes: Vec<u8>,
+    start: usize,
+    /// The length so far of the line that reading stopped in.
+    line: usize,
+    ended: bool,
+}
+
+impl<R: Read> Buffer<R> {
+    /// What follows `start`: at least [`WIDEST`] bytes, unless the log ends first.
+    fn ahead(&mut self) -> Result<&[u8]> {
+        if !self.ended && self.bytes.len() - self.start < WIDEST {
+            self.bytes.drain(..self.start);
+            self.start = 0;
+            let kept = self.bytes.len();
+            let read = (&mut self.source).take(WIDEST as u64).read_to_end(&mut self.bytes).map_err(unreadable)?;
+            self.ended = read < WIDEST;
+            let fresh = &self.bytes[kept..];
+            if self.line + memchr2(b'\n', b'\r', fresh).unwrap_or(read) > LONGEST_LINE {
+                return Err(Error::config("the input has a line longer than 16 MB, so it does not look like a log")
+                    .hint("Pass just the part with the error."));
+            }
+            self.line = memrchr2(b'\n', b'\r', fresh).map_or(self.line + read, |end| read - end - 1);
+        }
+        Ok(&self.bytes[self.start..])
+    }
+}
+
+/// `log`, with a byte order mark in front if it is UTF-16 without one, as the tail of a PowerShell log is.
+fn marked(mut log: impl Read) -> Result<impl Read> {
+    const SAMPLE: usize = 256;
+    let mut head = Vec::new();
+    (&mut log).take(SAMPLE as u64).read_to_end(&mut head).map_err(unreadable)?;
+    let zeros = |offset: usize| head.iter().skip(offset).step_by(2).filter(|byte| **byte == 0).count();
+    let mostly = |offset: usize| zeros(offset) > head.len() / 4 && zeros(1 - offset) <= head.len() / 8;
+    let mark: &[u8] = match head.as_slice() {
+        // Finding no error in one of these would read as good news.
+        [0x1f, 0x8b, ..] | [b'P', b'K', 3, 4, ..] => {
+            return Err(Error::config("the input is compressed")
+                .hint("Unpack it on the way in, with `gzip -dc FILE` or `unzip -p FILE`, and pipe that to tflatch."));
+        }
+        [0xff, 0xfe, ..] | [0xfe, 0xff, ..] => &[],
+        _ if mostly(1) => &[0xff, 0xfe],
+        _ if mostly(0) => &[0xfe, 0xff],
+        _ => &[],
+    };
+    // A terminal reports its end only once: reading again would wait for a second Ctrl-D.
+    let rest = log.take(if head.len() < SAMPLE { 0 } else { u64::MAX });
+    Ok(mark.chain(io::Cursor::new(head)).chain(rest))
+}
+
+fn unreadable(error: io::Error) -> Error {
+    Error::new(ErrorKind::Io, format!("cannot read the log: {error}"))
+}

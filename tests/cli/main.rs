@@ -5,6 +5,7 @@ mod azurerm;
 mod contract;
 mod github;
 mod holder;
+mod explain;
 mod lab;
 mod local;
 #[cfg(feature = "pg")]

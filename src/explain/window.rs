@@ -16,7 +16,7 @@ const LONGEST_LINE: usize = 16 * KB * KB;
 const BEFORE: usize = 4 * KB;
 const AFTER: usize = 32 * KB;
 /// A longer stretch is cut into windows that overlap, so that each error is whole in one of them.
-const WIDEST: usize = 512 * KB;
+const WIDEST: usize = 256 * KB;
 const OVERLAP: usize = 2 * AFTER;
 
 /// Every lock error has one of these even if a line break splits another, and ordinary output has none.

@@ -35,7 +35,8 @@ fn every_sample_gives_its_label_and_advice_that_fit_the_schema() {
     let logs: Vec<_> = files.filter(|path| path.extension().is_some_and(|extension| extension == "txt")).collect();
     assert!(logs.len() >= 40);
     for log in logs {
-        let labels: Value = serde_json::from_slice(&std::fs::read(log.with_extension("expected.json")).unwrap()).unwrap();
+        let labels: Value =
+            serde_json::from_slice(&std::fs::read(log.with_extension("expected.json")).unwrap()).unwrap();
         let document = machine.tflatch(&["explain", "--json"]).arg(&log).run().exits(0).json();
         assert!(schema.is_valid(&document), "{document:#}");
         let (errors, labels) = (document["errors"].as_array().unwrap(), labels["errors"].as_array().unwrap());
@@ -69,7 +70,11 @@ fn a_real_refusal<F: Fixture>(tool: Tool, describes: &str, while_held: &str, und
         let error = explained(&project, log, &[], 0);
         let got = ["kind", "backend", "describes", "workspace", "holder_id", "operation"].map(|name| &error[name]);
         let operation = if describes == "holder" { "OperationTypeApply" } else { "OperationTypePlan" };
-        assert_eq!(json!(got), json!(["held", live["target"]["backend"], describes, "eu", holder_id, operation]), "{log}");
+        assert_eq!(
+            json!(got),
+            json!(["held", live["target"]["backend"], describes, "eu", holder_id, operation]),
+            "{log}"
+        );
         assert_eq!(error["who"], format!("root@{}", machine.hostname()));
         assert!(error["created"].is_string() && error["version"].is_string(), "{log}");
         assert_eq!(error["advice"][1], "tflatch inspect -w eu");
@@ -162,7 +167,8 @@ fn memory_does_not_grow_with_the_log() {
     let mut child = Command::new(BINARY).arg("explain").stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
     let status = format!("/proc/{}/status", child.id());
     let mut input = child.stdin.take().unwrap();
-    let megabyte = ["module.app: Still creating... [10s elapsed]\n".repeat(24_000).as_bytes(), &bytes("az-box.txt")].concat();
+    let megabyte =
+        ["module.app: Still creating... [10s elapsed]\n".repeat(24_000).as_bytes(), &bytes("az-box.txt")].concat();
     let mut peak_after = |megabytes: usize| -> u32 {
         (0..megabytes).for_each(|_| input.write_all(&megabyte).unwrap());
         let status = std::fs::read_to_string(&status).unwrap();

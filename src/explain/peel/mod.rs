@@ -148,11 +148,14 @@ fn sort(lines: &[Line]) -> Vec<Stream> {
     let mut streams: HashMap<&str, Stream> = HashMap::new();
     // A wrapped line or a logger's message has the tag on its first part only, so the rest goes with the latest.
     let mut latest = "";
+    // Wrapping can break every anchor of a writer, so until the first one any writer will do.
+    let mut begun = false;
     for line in lines {
         let tag = line.tag.as_str();
-        if failing.contains(tag) {
+        if failing.contains(tag) || (!begun && counts[tag] > 1 && !tag.is_empty()) {
             latest = tag;
         }
+        begun = begun || anchor(line).is_some();
         if tag.is_empty() || tag == latest || anchor(line).is_some() {
             streams.entry(latest).or_default().push(line);
         } else {

@@ -67,7 +67,7 @@ pub fn known(line: &mut Line) {
 }
 
 pub fn add_tag(tag: &mut String, name: &str) {
-    if name.contains(char::is_alphabetic) && tag.len() + name.len() < 2 * LONGEST_PREFIX {
+    if name.contains(char::is_alphabetic) && tag.len() + name.len() < LONGEST_PREFIX {
         let name: String = VARYING.replace_all(name, "").split_whitespace().collect();
         // The first line of flattened or encoded text has given its name to all the others already.
         if !tag.ends_with(&name) {

@@ -194,6 +194,13 @@ fn the_message_may_name_the_holder_and_the_workspace() {
     let hcp = only(refusal("workspace already locked (lock ID:\n\"acme/billing\")", &block(ID, "")));
     assert_eq!((hcp.holder_id.as_deref(), hcp.workspace.as_deref()), (Some("acme/billing"), Some("billing")));
 
+    for message in [
+        "Error: Error releasing the state lock\n\nError message: failed to retrieve lock info for lock ID \"{}\": EOF",
+        "Error unlocking S3 state. Lock ID: {}\n\nError: EOF",
+    ] {
+        assert_eq!(only(message.replace("{}", ID)).holder_id.as_deref(), Some(ID), "{message}");
+    }
+
     let pg = only(refusal("Workspace is already locked:\nprod", &block(ID, "")));
     assert_eq!((pg.holder_id.as_deref(), pg.workspace.as_deref()), (None, Some("prod")));
     let advice = advise(&pg);

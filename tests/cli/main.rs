@@ -3,9 +3,9 @@
 
 mod azurerm;
 mod contract;
+mod explain;
 mod github;
 mod holder;
-mod explain;
 mod lab;
 mod local;
 #[cfg(feature = "pg")]

@@ -11,9 +11,8 @@ use crate::explain::error::{Backend, Describes, Kind, LockError, Reason};
 use crate::explain::{pattern, redact};
 
 /// The holder's ID, in a message with its white space removed.
-static HOLDER: LazyLock<Regex> = LazyLock::new(|| {
-    pattern(r#"(?:\(lockID:|existinglock(?:ID|\()|currentid:)["']([^"']+)["']|state\.LockID:([0-9a-f-]{36})"#)
-});
+static HOLDER: LazyLock<Regex> =
+    LazyLock::new(|| pattern(r#"(?:\(lockID:|existinglock(?:ID|\()|currentid:)["']([^"']+)["']"#));
 static LOCK_FILE: LazyLock<Regex> =
     LazyLock::new(|| pattern(r#"(gs://[^"]+\.tflock)|S3bucket'([^']+)'withkey'([^']+)\.tflock'"#));
 /// A message that is only the start of one.
@@ -41,12 +40,14 @@ pub fn read(draft: Draft, signs: &Signs, message: &str) -> LockError {
         None => path.as_ref().map(|_| Describes::Holder),
     };
     let id = if has_block { block.id } else { http_id.clone() };
-    let named = HOLDER.captures(&joined).and_then(|found| Some(found.iter().skip(1).flatten().next()?.as_str()));
+    let named = HOLDER.captures(&joined).and_then(|found| Some(found.get(1)?.as_str()));
     // A pg lock has no ID, even when the block is its holder's.
     let own = id.clone().filter(|_| describes == Some(Describes::Holder) && backend != Some(Backend::Pg));
     // A run that fails to release its lock names it. The same words from `force-unlock` only repeat what was typed.
     let releasing = || Some(joined.split_once("forlockID\"")?.1.split_once('"')?.0).filter(|_| draft.label);
-    let holder_id = own.or(http_id).or(named.or_else(releasing).map(str::to_owned));
+    // "Error unlocking S3 state. Lock ID:" is followed by it.
+    let leading = || UUID.find(&joined).map(|id| id.as_str()).filter(|_| kind == Kind::ReleaseFailed);
+    let holder_id = own.or(http_id).or(named.or_else(releasing).or_else(leading).map(str::to_owned));
 
     let state = state(backend, path.as_deref(), &joined);
     let workspace = match backend {

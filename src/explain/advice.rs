@@ -104,7 +104,7 @@ fn recover(error: &LockError) -> Vec<String> {
     let first = match error.reason {
         Reason::Credentials | Reason::Denied | Reason::Missing | Reason::Unreachable => Some(remedy(error)),
         Reason::WrongId => Some("The lock may be a newer run's. Do not just try again with its ID."),
-        Reason::NoRecord | Reason::Lost => Some("The lock may be gone already. If the next run is still refused:"),
+        Reason::NoRecord | Reason::Lost => Some("The lock may be gone already. Go on only if the next run is refused."),
         _ => None,
     };
     first.map(str::to_owned).into_iter().chain(clear(error)).collect()

@@ -23,6 +23,9 @@ struct Bench {
 impl Bench {
     fn new() -> Self {
         let machine = Machine::new();
+        // The tools look for `.postgresql` in the home that the user database gives. The mount is this machine's alone.
+        let users = r#"printf 'root:x:0:0::%s:\nnobody:x:65534:65534::/:\n' "$HOME" >passwd && mount --bind passwd /etc/passwd"#;
+        machine.command("sh").args(["-c", users]).run().exits(0);
         let server = Postgres::start(&machine, &[]);
         let conn_str = format!("{}?sslmode=disable", url(&server, "127.0.0.1"));
         let projects = Tool::ALL.map(|tool| project_on(&server, &machine, tool, &conn_str));
@@ -140,10 +143,9 @@ fn roots_and_client_certificates_are_found_where_terraform_finds_them() {
     check("sslmode=verify-full&sslinline=true", inline.clone(), true);
     check("sslmode=verify-full", inline, false);
 
-    // The tools take this directory from the user database, which a test cannot point elsewhere.
     let defaults = bench.machine.home().join(".postgresql");
     fs::create_dir(&defaults).unwrap();
     fs::copy(certificate, defaults.join("postgresql.crt")).unwrap();
     fs::copy(key, defaults.join("postgresql.key")).unwrap();
-    bench.projects[0].tflatch(&["inspect"]).env("PG_CONN_STR", url(&server, "localhost")).run().exits(0);
+    check("", Env::new(), true);
 }

@@ -7,9 +7,11 @@ mod explain;
 mod github;
 mod holder;
 mod lab;
+#[cfg(feature = "local")]
 mod local;
 #[cfg(feature = "pg")]
 mod pg;
+#[cfg(feature = "s3")]
 mod s3;
 mod support;
 mod targets;

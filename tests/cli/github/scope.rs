@@ -64,3 +64,11 @@ fn with_no_scope_even_a_live_job_is_only_a_lead() {
     inspect().env("GITHUB_REPOSITORY", REPO).run().exits(UNKNOWN).says(&run.jobs[0].url(&run)).says("only a lead");
     inspect().env("GITHUB_REPOSITORY", "acme/gone").run().exits(UNKNOWN).says("no repository acme/gone");
 }
+
+#[test]
+fn explain_judges_its_target_within_the_scope() {
+    let scene = Scene::locked_by(HOSTED);
+    scene.deploy([cancelled_apply()]);
+    let log = refused(0).output.unwrap();
+    scene.tflatch(&["explain", "--target", "."]).stdin(log).run().exits(FINISHED);
+}

@@ -4,11 +4,13 @@
 mod azurerm;
 mod contract;
 mod explain;
+mod docs;
 mod github;
 mod holder;
 mod lab;
 #[cfg(feature = "local")]
 mod local;
+mod output;
 #[cfg(feature = "pg")]
 mod pg;
 #[cfg(feature = "s3")]

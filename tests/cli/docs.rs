@@ -51,13 +51,15 @@ fn check_blocks(kind: &str, real: impl Fn(&str) -> String, same: impl Fn(&str, &
 
 #[test]
 fn the_screens_are_real() {
-    let (machine, laptop, azure) = (Machine::new(), Machine::new(), Azure::create());
+    let (machine, laptop, mut azure) = (Machine::new(), Machine::new(), Azure::create());
+    azure.container = "tfstate".to_owned();
+    azure.call("PUT", "?restype=container", &[], b"").expect_success();
     machine.set_hostname("build-7");
     laptop.set_hostname("laptop");
     let project = azure.project(&machine, Tool::Terraform, "prod");
     let mut screens = HashMap::new();
     let mut take = |name: &'static str, command: Cmd, code: i32| {
-        let screen = command.run().exits(code).stdout.replace(&azure.container, "tfstate");
+        let screen = command.run().exits(code).stdout;
         screens.insert(name, screen.replace(machine.home().to_str().unwrap(), "/root"));
     };
 

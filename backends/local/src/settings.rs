@@ -95,7 +95,7 @@ mod tests {
     #[test]
     fn path_moves_the_default_workspace_and_workspace_dir_the_others() {
         let temp = tempfile::tempdir().unwrap();
-        let dir = temp.path().canonicalize().unwrap();
+        let dir = dunce::canonicalize(temp.path()).unwrap();
         let moved = [("path", "gone/../.x.json"), ("workspace_dir", "w")];
         for (settings, workspace, expected) in [
             (&[][..], "default", "terraform.tfstate"),

@@ -38,6 +38,12 @@ impl Cmd {
         self
     }
 
+    /// Has another program run it: `through(["nice"])`.
+    pub fn through(mut self, words: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Self {
+        self.words.splice(..0, words.into_iter().map(|word| word.as_ref().to_owned()));
+        self
+    }
+
     pub fn env(self, name: impl AsRef<OsStr>, value: impl AsRef<OsStr>) -> Self {
         self.envs([(name, value)])
     }

@@ -94,16 +94,31 @@ pub fn dir(package: &str) -> PathBuf {
 
 /// Builds this checkout's binary, for the lab's entry point. Tests are given its path by Cargo.
 pub fn build_tflatch() -> PathBuf {
-    let mut cargo = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()));
     // With the example, dependencies keep the features that they were just built with.
-    cargo.args(["build", "--bin", "tflatch", "--example", "lab", "--message-format=json-render-diagnostics"]);
+    build(&["--bin", "tflatch", "--example", "lab"])
+}
+
+/// Builds the binary as `cargo install` does.
+pub fn build_release() -> PathBuf {
+    build(&["--release", "--locked", "--package", "tflatch"])
+}
+
+/// Cargo, in the checkout.
+pub fn cargo() -> Command {
+    let mut cargo = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()));
     // `cargo run` sets these, and some build scripts run again when they change.
     for (name, _) in env::vars_os() {
         if ["CARGO_PKG_", "CARGO_MANIFEST_"].iter().any(|prefix| name.to_string_lossy().starts_with(prefix)) {
             cargo.env_remove(name);
         }
     }
-    let messages = run(cargo.current_dir(workspace()).stderr(Stdio::inherit()));
+    cargo.current_dir(workspace());
+    cargo
+}
+
+fn build(args: &[&str]) -> PathBuf {
+    let build = ["build", "--message-format=json-render-diagnostics"];
+    let messages = run(cargo().args(build).args(args).stderr(Stdio::inherit()));
     let mut messages = messages.lines().filter_map(|line| serde_json::from_str::<serde_json::Value>(line).ok());
     let built = messages.find(|message| message["target"]["name"] == "tflatch" && message["executable"].is_string());
     built.expect("cargo names the binary")["executable"].as_str().unwrap().into()
@@ -114,7 +129,7 @@ fn source(package: &str) -> Source {
     row.unwrap_or_else(|| panic!("the lab has no package named {package}; add it to {}", file!())).1
 }
 
-fn workspace() -> &'static Path {
+pub fn workspace() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().nth(2).unwrap()
 }
 
@@ -204,7 +219,8 @@ fn quoted(path: &Path) -> String {
     shlex::try_quote(&path.to_string_lossy()).unwrap().into_owned()
 }
 
-fn run(command: &mut Command) -> String {
+/// Runs a program of the host's, which must succeed, for its standard output.
+pub fn run(command: &mut Command) -> String {
     let output = command.stdin(Stdio::null()).output().unwrap_or_else(|error| panic!("{command:?}: {error}"));
     let (stdout, stderr) = (String::from_utf8_lossy(&output.stdout), String::from_utf8_lossy(&output.stderr));
     assert!(output.status.success(), "{command:?} failed:\n{stdout}{stderr}");

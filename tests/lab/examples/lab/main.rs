@@ -1,7 +1,11 @@
 //! The lab's entry point, behind the aliases in `.cargo/config.toml`.
 
 #[cfg(target_os = "linux")]
+mod benchmark;
+#[cfg(target_os = "linux")]
 mod demo;
+#[cfg(target_os = "linux")]
+mod install;
 
 use std::process::ExitCode;
 
@@ -9,11 +13,16 @@ use std::process::ExitCode;
 fn main() -> ExitCode {
     const USAGE: &str = "\
 usage: cargo demo                    show tflatch at work on real locks
+       cargo benchmark [PART...]     time inspect, pg-list, azure-list and explain; --smoke only tries them
+       cargo lab install             check that tflatch installs from git and from its packages
        cargo lab which PROGRAM...    install pinned programs, and print their paths";
 
     let args: Vec<String> = std::env::args().skip(1).collect();
     match args.iter().map(String::as_str).collect::<Vec<_>>().as_slice() {
         ["demo"] => demo::run(),
+        ["benchmark", args @ ..] if args.iter().all(|arg| benchmark::knows(arg)) => benchmark::run(args),
+        ["stopwatch", program, args @ ..] => return benchmark::stopwatch::run(program, args),
+        ["install"] => install::check(),
         ["which", programs @ ..] if !programs.is_empty() => {
             programs.iter().for_each(|name| println!("{}", tflatch_lab::tools::program(name).display()));
         }

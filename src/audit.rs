@@ -108,6 +108,8 @@ impl Attempt {
 
 pub struct Log {
     pub path: PathBuf,
+    /// The user and group that ran `sudo`.
+    invoker: Option<(u32, u32)>,
 }
 
 #[derive(Default)]
@@ -129,7 +131,8 @@ impl Log {
             Some(base.join("tflatch").join("audit.jsonl"))
         };
         let path = flag.or(env.get("TFLATCH_AUDIT_LOG").map(Path::new)).map(Path::to_owned).or_else(default);
-        path.map(|path| Self { path }).ok_or_else(|| {
+        let id = |name| env.get(name)?.parse().ok();
+        path.map(|path| Self { path, invoker: id("SUDO_UID").zip(id("SUDO_GID")) }).ok_or_else(|| {
             Error::config("there is no home directory to keep the audit log in").hint("Name a file with --audit-log.")
         })
     }
@@ -141,7 +144,12 @@ impl Log {
 
     fn write(&self, attempt: &Attempt) -> io::Result<()> {
         let dir = self.path.parent().filter(|dir| !dir.as_os_str().is_empty()).unwrap_or(Path::new("."));
+        let is_new = |path: &&Path| !path.as_os_str().is_empty() && path.symlink_metadata().is_err();
+        let new: Vec<_> = self.path.ancestors().take_while(is_new).collect();
         let mut file = open_private(dir, &self.path)?;
+        if let Some(invoker) = self.invoker {
+            hand_over(&new, invoker);
+        }
         // Appends of one line do not interleave on a local disk anyway, so a file system without locks will do.
         let _ = file.lock();
         let line = continuing(&mut file, &serde_json::to_string(attempt)?)?;
@@ -200,6 +208,22 @@ fn open_private(dir: &Path, path: &Path) -> io::Result<File> {
     }
     Ok(file)
 }
+
+/// `sudo -E` keeps the home directory. What root made there, innermost first, would shut its owner out.
+#[cfg(unix)]
+fn hand_over(made: &[&Path], (user, group): (u32, u32)) {
+    use std::os::unix::fs::{MetadataExt, lchown};
+    let Some(within) = made.last().and_then(|outermost| outermost.parent()) else { return };
+    if within.join(".").metadata().is_ok_and(|dir| dir.uid() == user) {
+        for path in made {
+            // The record matters more than who owns it.
+            let _ = lchown(path, Some(user), Some(group));
+        }
+    }
+}
+
+#[cfg(not(unix))]
+fn hand_over(_: &[&Path], _: (u32, u32)) {}
 
 /// The bytes that add `json` as a line of its own, after a torn last line too, in the file's encoding.
 fn continuing(file: &mut File, json: &str) -> io::Result<Vec<u8>> {

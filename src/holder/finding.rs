@@ -60,6 +60,24 @@ impl Finding {
         }
     }
 
+    /// A doubt about one process does not remove what else is in the way, or what would settle that.
+    #[must_use]
+    pub fn beside(mut self, obstacle: Self) -> Self {
+        if (self.stance, obstacle.stance) == (Stance::Doubt, Stance::CannotTell) {
+            self.evidence.extend(obstacle.evidence);
+            self.add_steps(obstacle.next_steps);
+        }
+        self
+    }
+
+    fn add_steps(&mut self, steps: Vec<String>) {
+        for step in steps {
+            if !self.next_steps.contains(&step) {
+                self.next_steps.push(step);
+            }
+        }
+    }
+
     /// The weightier finding. Between equals the first leads, and both give their reasons.
     #[must_use]
     pub fn and(mut self, other: Self) -> Self {
@@ -72,7 +90,7 @@ impl Finding {
             }
             self.evidence.extend(other.evidence);
             self.assumptions.extend(other.assumptions);
-            self.next_steps.extend(other.next_steps);
+            self.add_steps(other.next_steps);
         }
         self
     }

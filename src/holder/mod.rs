@@ -63,7 +63,10 @@ impl<'a> Judge<'a> {
         let question = Question {
             case: &case,
             target,
-            terraform_here: machine.processes.iter().any(|process| process.role != Role::Tflatch)
+            terraform_here: machine
+                .processes
+                .iter()
+                .any(|process| matches!(process.role, Role::Terraform(_) | Role::Provider))
                 || process::blind_spot(lock.since(), machine).is_some(),
             relayed: lock.session().is_some_and(|session| session::is_relayed(session, machine)),
             progress: &|message| self.ui.progress(message),

@@ -6,7 +6,7 @@ use tflatch_core::{Likeness, Lock, Record, Who};
 use super::finding::{Finding, Kind, Stance};
 use super::machine::{Machine, Process, Role};
 use super::{Case, hosts};
-use crate::words::{age, instant};
+use crate::words::{age, instant, quote};
 
 /// Start times are good to a tick of the kernel's clock.
 const TICKS: SignedDuration = SignedDuration::from_millis(30);
@@ -16,10 +16,11 @@ const CLOCK_ERROR: SignedDuration = SignedDuration::from_mins(5);
 /// For a lock with a record, or with nothing.
 pub fn judge(case: &Case<'_>, machine: &Machine) -> Finding {
     let lock = case.lock;
-    let mut finding = match lock.who() {
+    let without_a_process = match lock.who() {
         Some(who) => absence(case, who, machine),
         None => Finding::new(Stance::CannotTell, "The lock does not say who took it."),
     };
+    let mut finding = without_a_process.clone();
     let mut waiting = Vec::new();
     for process in suspects(machine) {
         match weigh(case, process, machine) {
@@ -32,7 +33,11 @@ pub fn judge(case: &Case<'_>, machine: &Machine) -> Finding {
         }
     }
     finding.evidence.extend(waiting);
-    finding.and(releaser(case, machine).unwrap_or_default()).and(orphans(case, machine).unwrap_or_default())
+    releaser(case, machine)
+        .into_iter()
+        .chain(orphans(case, machine))
+        .fold(finding, Finding::and)
+        .beside(without_a_process)
 }
 
 /// For a lock that the kernel would have dropped had its holder died.
@@ -88,8 +93,8 @@ fn weigh(case: &Case<'_>, process: &Process, machine: &Machine) -> Option<Findin
         )),
         (_, false) => None,
         // The record names us, and this is somebody else's.
-        _ if !process.same_user && !machine.is_root && who.is_some_and(|who| who.user == machine.user) => None,
-        (_, true) => Some(unplaced(process)),
+        _ if !process.same_user && !machine.is_root && who.is_some_and(|who| machine.is_our_user(who.user)) => None,
+        (_, true) => Some(unplaced(case, process, machine)),
     }
 }
 
@@ -108,7 +113,7 @@ fn absence(case: &Case<'_>, who: Who<'_>, machine: &Machine) -> Finding {
         return cannot_tell(format!("The lock was taken on {host}, and this machine is {}.", machine.name()))
             .next(go_there());
     }
-    let is_us = user == machine.user || (machine.is_windows && user.eq_ignore_ascii_case(&machine.user));
+    let is_us = machine.is_our_user(user);
     if !is_us && user.contains('\\') != machine.is_windows {
         let side = if machine.is_windows { "WSL" } else { "Windows" };
         return cannot_tell(format!("The lock was taken in {side}, whose processes cannot be seen from here."))
@@ -116,12 +121,9 @@ fn absence(case: &Case<'_>, who: Who<'_>, machine: &Machine) -> Finding {
     }
     if !is_us && !machine.is_root {
         let step =
-            if machine.is_windows { format!("As {user}, run: ") } else { "Run it with sudo: sudo -E ".to_owned() };
-        return cannot_tell(format!(
-            "The lock was taken by \"{user}\", whose processes {} may not look into.",
-            machine.user
-        ))
-        .next(step + &case.command);
+            if machine.is_windows { format!("As {user}, run: {}", case.command) } else { with_sudo(case, machine) };
+        let whom = if user.is_empty() { "a user with no name".to_owned() } else { format!("\"{user}\"") };
+        return cannot_tell(format!("The lock was taken by {whom}, whose processes we may not look into.")).next(step);
     }
     if let Some(why) = blind_spot(case.lock.since(), machine) {
         return cannot_tell(why)
@@ -148,6 +150,15 @@ fn absence(case: &Case<'_>, who: Who<'_>, machine: &Machine) -> Finding {
         stance: Stance::Finished,
         ..Finding::default()
     }
+}
+
+/// sudo has a search path of its own, which lacks `~/.cargo/bin`.
+pub fn with_sudo(case: &Case<'_>, machine: &Machine) -> String {
+    let command = match &machine.program {
+        Some(path) => case.command.replacen("tflatch", &quote(&path.to_string_lossy()), 1),
+        None => case.command.clone(),
+    };
+    format!("Run it with sudo: sudo -E {command}")
 }
 
 /// Why a holder that started at `since` could be alive on this machine and unseen.
@@ -188,7 +199,9 @@ pub fn orphans(case: &Case<'_>, machine: &Machine) -> Option<Finding> {
             }
             Likeness::Different if process.place.doubt.is_none() => return None,
             _ if !named_here || !(process.same_user || machine.is_root) => return None,
-            _ => unplaced(process),
+            // Terraform starts its providers once it has the lock, so this is some earlier run's.
+            _ if case.lock.since().is_some_and(|since| process.start.earliest + CLOCK_ERROR < since) => return None,
+            _ => unplaced(case, process, machine),
         };
         Some(Finding { next_steps: vec![kill], operation: None, ..finding })
     };
@@ -221,9 +234,13 @@ pub fn running(case: &Case<'_>, process: &Process, why: &str) -> Finding {
 }
 
 /// For a process that may or may not be on this state.
-pub fn unplaced(process: &Process) -> Finding {
+pub fn unplaced(case: &Case<'_>, process: &Process, machine: &Machine) -> Finding {
     let why = process.place.doubt.as_deref().unwrap_or("the server that it uses may be this one");
-    doubt(process, &format!("may be working on this state: {why}"))
+    let finding = doubt(process, &format!("may be working on this state: {why}"));
+    if process.dir.is_none() && !machine.is_root && !machine.is_windows {
+        return Finding { next_steps: vec![with_sudo(case, machine)], ..finding };
+    }
+    finding
 }
 
 pub fn doubt(process: &Process, predicate: &str) -> Finding {

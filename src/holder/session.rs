@@ -8,7 +8,7 @@ use tflatch_core::{Client, Likeness, Session, Suspects};
 use super::Case;
 use super::finding::{Finding, Kind, Stance};
 use super::machine::{Machine, Process, Socket};
-use super::process::{blind_spot, doubt, likeness, orphans, running, suspects, unplaced};
+use super::process::{blind_spot, doubt, likeness, orphans, running, suspects, unplaced, with_sudo};
 
 /// How far the server's clock is usually from ours, and how far it may be.
 const USUAL_CLOCK_ERROR: SignedDuration = SignedDuration::from_secs(2);
@@ -40,8 +40,9 @@ pub fn judge(case: &Case<'_>, session: &Session, machine: &Machine) -> Finding {
         return finding;
     }
     let end = end(session, machine);
-    let processes = suspects(machine).into_iter().filter_map(|process| weigh(case, session, end, process));
-    processes.chain(orphans(case, machine)).fold(without_a_process(case, session, end, machine), Finding::and)
+    let processes = suspects(machine).into_iter().filter_map(|process| weigh(case, session, end, process, machine));
+    let otherwise = without_a_process(case, session, end, machine);
+    processes.chain(orphans(case, machine)).fold(otherwise.clone(), Finding::and).beside(otherwise)
 }
 
 /// Whether the session may be shared, so that what it says of its client may be an earlier client's.
@@ -67,7 +68,7 @@ fn end<'a>(session: &Session, machine: &'a Machine) -> End<'a> {
 }
 
 /// What a Terraform that does not own the session's socket means for it, or `None` if it cannot be the holder.
-fn weigh(case: &Case<'_>, session: &Session, end: End<'_>, process: &Process) -> Option<Finding> {
+fn weigh(case: &Case<'_>, session: &Session, end: End<'_>, process: &Process, machine: &Machine) -> Option<Finding> {
     let likeness = likeness(case.lock, process);
     if likeness == Likeness::Different && process.place.doubt.is_none() {
         return None;
@@ -83,7 +84,7 @@ fn weigh(case: &Case<'_>, session: &Session, end: End<'_>, process: &Process) ->
             _ if likeness == Likeness::Possible && matches!(case.lock.suspects, Suspects::States(_)) => {
                 Some(could_hold())
             }
-            _ => Some(unplaced(process)),
+            _ => Some(unplaced(case, process, machine)),
         },
         _ if process.start.certain && !started_within(CLOCK_ERROR) => None,
         // It connects as we do, so the server would have shown its address.
@@ -92,7 +93,7 @@ fn weigh(case: &Case<'_>, session: &Session, end: End<'_>, process: &Process) ->
             process,
             "works on this state. It may be waiting, or be the holder and have lost its connection",
         )),
-        _ if likeness != Likeness::Same => Some(unplaced(process)),
+        _ if likeness != Likeness::Same => Some(unplaced(case, process, machine)),
         _ if started_within(USUAL_CLOCK_ERROR) => Some(could_hold()),
         _ => Some(doubt(
             process,
@@ -115,7 +116,11 @@ fn without_a_process(case: &Case<'_>, session: &Session, end: End<'_>, machine: 
         (End::Relay(Socket { owner: None, local }), _) => cannot_tell(format!(
             "The connection from {local} is open on this machine, in a process that we may not look into."
         ))
-        .next(format!("Run it with sudo, outside any container: sudo -E {}", case.command)),
+        .next(if machine.is_root {
+            format!("Outside any container, run: {}", case.command_anywhere)
+        } else {
+            with_sudo(case, machine)
+        }),
         (End::Gone(client), _) => vanished(session, client, machine),
         (_, Client::Hidden) => cannot_tell("Our role may not see where the session comes from.".to_owned())
             .next("Connect as the role that Terraform uses, or have pg_read_all_stats granted to this one."),

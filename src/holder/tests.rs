@@ -119,6 +119,30 @@ fn an_empty_machine_proves_only_its_own_users_locks() {
 }
 
 #[test]
+fn two_users_with_no_name_are_not_one() {
+    let nameless = |processes: &[Process]| Machine { user: String::new(), ..machine(processes.to_vec()) };
+    let lock = recorded("@build-7");
+    assert_eq!(stance(&lock, &nameless(&[])), Stance::CannotTell);
+    assert_eq!(stance(&lock, &nameless(&[Process { same_user: false, ..unplaced(-1) }])), Stance::Doubt);
+}
+
+#[test]
+fn another_users_run_calls_for_sudo_once_and_by_our_full_path() {
+    let hidden = |pid| Process { pid, same_user: false, ..unplaced(-1) };
+    let mut machine = Machine { program: Some("/my bin/tflatch".into()), ..machine([hidden(41), hidden(42)]) };
+    machine.network.as_mut().unwrap().sockets.push(Socket { local: address("10.0.0.7:5000"), owner: None });
+    let steps = |lock: Lock| {
+        let (command, command_anywhere) = ("tflatch unlock".into(), "THERE".into());
+        local_rules(&Case { lock: &lock, state: &ours(), command, command_anywhere, now: at(600) }, &machine).next_steps
+    };
+    let sudo = "Run it with sudo: sudo -E '/my bin/tflatch' unlock";
+    assert_eq!(steps(recorded("bo@build-7")), [sudo]);
+    assert_eq!(steps(Lock::new("id", Holding::Anonymous, &ours())), [sudo]);
+    assert_eq!(steps(held_by(session("10.0.0.7:5000"))), [sudo]);
+    assert_eq!(steps(held_by(session("10.0.0.8:5000"))), [sudo, "On 10.0.0.8, run: THERE"]);
+}
+
+#[test]
 fn a_name_that_many_machines_have_proves_nothing() {
     for host in
         ["runnervmab12c", "pkrvm7jw40", "fv-az100-200", "localhost", "localhost.localdomain", "MacBook-Pro.local"]
@@ -186,7 +210,16 @@ fn a_provider_counts_only_once_it_is_orphaned() {
     let provider = Process { pid: 50, parent: Some(41), role: Role::Provider, ..terraform(ours(), 6) };
     let lock = recorded("ana@build-7");
     assert_eq!(stance(&lock, &machine([terraform(ours(), 5), provider.clone()])), Stance::Finished);
+    let validate = Process { role: Role::Harmless, ..terraform(ours(), -5) };
+    assert_eq!(stance(&lock, &machine([validate, provider.clone()])), Stance::Finished);
     assert_eq!(stance(&lock, &machine([provider])), Stance::Running);
+}
+
+#[test]
+fn a_stray_provider_from_long_before_the_lock_is_not_its_holders() {
+    let stray = |started| machine([Process { role: Role::Provider, ..unplaced(started) }]);
+    assert_eq!(stance(&recorded("ana@build-7"), &stray(1)), Stance::Doubt);
+    assert_eq!(stance(&recorded("ana@build-7"), &stray(-3_600)), Stance::Finished);
 }
 
 #[test]

@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 use jiff::Timestamp;
 use tflatch_core::{Config, DEFAULT_WORKSPACE, Env, Settings, State, Tool};
 
+use super::backends;
 use super::module::Module;
 use super::saved::DataDir;
-use super::{backends, directory};
 
 /// A process's surroundings, by paths that we can open.
 pub struct Surroundings {
@@ -39,19 +39,23 @@ pub fn place(surroundings: &Surroundings, tool: Option<Tool>, read_by: Timestamp
         (Some(root), Some(path)) => DataDir::at(root.join(path)),
         _ => DataDir::of(dir, env),
     };
-    let changed = |path: &Path| path.metadata().is_ok_and(|file| last_change(&file).is_none_or(|time| time > read_by));
+    let is_newer = |file: Metadata| last_change(&file).is_none_or(|time| time > read_by);
+    // A link can be pointed at something older.
+    let changed = |path: &Path| [path.metadata(), path.symlink_metadata()].into_iter().flatten().any(is_newer);
     let (Ok(saved), Ok(workspace)) = (data.backend(), data.workspace(env)) else {
         return Placement::nowhere("its data directory cannot be read");
     };
 
-    // A file that was removed leaves its mark only on the directory.
-    let selection = if data.workspace_file().exists() { data.workspace_file() } else { data.path().to_owned() };
-    let mut doubt = (changed(&data.backend_file()) || (env.get("TF_WORKSPACE").is_none() && changed(&selection)))
+    let workspace = workspace.unwrap_or_else(|| DEFAULT_WORKSPACE.to_owned());
+    let reselected = env.get("TF_WORKSPACE").is_none() && changed(&data.workspace_file());
+    // A file that was removed, or swapped with its whole directory, leaves its mark only on the directory.
+    let mut doubt = (reselected || changed(&data.backend_file()) || changed(data.path()))
         .then(|| "its directory was initialised again, or another workspace selected, after it started".to_owned());
     let (backend, settings) = match saved {
         Some(saved) => (saved.backend, saved.settings),
         None => match Module::open(dir).and_then(|module| module.backend(env)) {
-            Ok(None) if directory::has_local_state(dir) || !changed(dir) => {
+            // Its block may have been removed since. A run on local state changes the directory too, but by locking.
+            Ok(None) if !dir.metadata().is_ok_and(is_newer) || changed(&local_label(dir, &workspace)) => {
                 (backends::IMPLIED.to_owned(), Settings::default())
             }
             Ok(Some(block)) => {
@@ -62,11 +66,17 @@ pub fn place(surroundings: &Surroundings, tool: Option<Tool>, read_by: Timestamp
         },
     };
     let Ok(driver) = backends::named(&backend) else { return Placement { state: None, doubt } };
-    let workspace = workspace.unwrap_or_else(|| DEFAULT_WORKSPACE.to_owned());
     match driver.locate(&Config { dir: dir.clone(), workspace, tool, ..Config::new(settings, env.clone()) }) {
         Ok(state) => Placement { state: Some(state), doubt },
         Err(error) => Placement::nowhere(error.message),
     }
+}
+
+/// What a run with no backend block writes as it takes its lock.
+fn local_label(dir: &Path, workspace: &str) -> PathBuf {
+    let dir =
+        if workspace == DEFAULT_WORKSPACE { dir.to_owned() } else { dir.join("terraform.tfstate.d").join(workspace) };
+    dir.join(".terraform.tfstate.lock.info")
 }
 
 /// On Unix, the time that `mv` and `cp -p` cannot set back.

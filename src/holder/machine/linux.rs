@@ -19,6 +19,8 @@ const FIRST_PID_NAMESPACE: u64 = 0xEFFF_FFFC;
 const FIRST_UTS_NAMESPACE: u64 = 0xEFFF_FFFE;
 /// `PF_EXITING | PF_KTHREAD`: dying, or part of the kernel.
 const NOT_A_PROGRAM: u32 = 0x4 | 0x0020_0000;
+/// Between a time counted from boot and one that the kernel noted at the same moment.
+const TICKS: SignedDuration = SignedDuration::from_millis(50);
 
 pub fn look(connections: &Connections) -> Machine {
     survey(connections).unwrap_or_else(|error| Machine {
@@ -86,8 +88,8 @@ struct Survey {
 impl Survey {
     fn describe(&mut self, process: &proc::Process, stat: &Stat) -> Option<Process> {
         let pid = process.pid.to_string();
-        let arguments = nul_separated(&proc_path(&pid, "cmdline")).unwrap_or_default();
-        let role = self.role(process, stat, &arguments)?;
+        let mut arguments = nul_separated(&proc_path(&pid, "cmdline")).unwrap_or_default();
+        let role = self.role(process, stat, &arguments).or_else(|| emulated(stat, &mut arguments))?;
         let shares = |kind| namespace(&pid, kind).is_none_or(|theirs| Some(theirs) == namespace("self", kind));
         let surroundings = surroundings(process, shares("mnt"));
         let common = Process::new(
@@ -96,13 +98,16 @@ impl Survey {
             &arguments,
             self.start(process, stat),
             surroundings.as_ref(),
-        )?;
+        );
         Some(Process {
             parent: Some(stat.ppid.unsigned_abs()),
             terminal: terminal(stat),
             dir: process.cwd().ok(),
             stopped: matches!(stat.state, 'T' | 't'),
-            same_user: process.status().map_or(true, |status| [status.ruid, status.euid].contains(&self.uid)),
+            // A container has its own names for users, and may give ours to any of them.
+            same_user: process.status().map_or(true, |status| {
+                [status.ruid, status.euid].contains(&self.uid) || status.nspid.is_some_and(|pids| pids.len() > 1)
+            }),
             same_host_name: shares("uts"),
             same_network: shares("net"),
             sockets: if self.wants_sockets { own_sockets(process) } else { Vec::new() },
@@ -134,15 +139,30 @@ impl Survey {
         // A shell that execs Terraform keeps its own start, but Go's other threads begin with the program.
         let threads = process.tasks().into_iter().flatten().flatten().filter(|task| task.tid != process.pid);
         let counted = threads.filter_map(|task| Some(self.time(&task.stat().ok()?))).min().unwrap_or(self.time(stat));
-        let modified = proc_path(&process.pid.to_string(), "").metadata().and_then(|dir| dir.modified());
-        match modified.ok().and_then(|time| Timestamp::try_from(time).ok()) {
-            Some(seen) => Start {
-                earliest: counted.min(seen),
-                certain: seen.duration_since(counted).abs() < SignedDuration::from_secs(2),
-            },
-            None => Start { earliest: counted, certain: false },
+        let first_look = |file| {
+            let noted = proc_path(&process.pid.to_string(), file).symlink_metadata().and_then(|file| file.modified());
+            Timestamp::try_from(noted.ok()?).ok()
+        };
+        let Some(mut seen) = first_look("") else { return Start { earliest: counted, certain: false } };
+        // `ps` may have looked at that shell, but seldom at these. A look before the fork would show a step.
+        if seen + TICKS >= self.time(stat) {
+            let looks = ["exe", "cgroup", "mountinfo"].into_iter().filter_map(first_look);
+            seen = looks.filter(|look| *look <= counted + TICKS).fold(seen, Timestamp::max);
+        }
+        Start {
+            earliest: counted.min(seen),
+            certain: seen.duration_since(counted).abs() < SignedDuration::from_secs(2),
         }
     }
+}
+
+/// Under Rosetta or QEMU the executable and the first arguments are the emulator's, which this drops. Only the
+/// process's name is the program's. A shell script has its own name too, but a single thread.
+fn emulated(stat: &Stat, arguments: &mut Vec<String>) -> Option<Role> {
+    let role = program::by_name(&stat.comm).filter(|_| stat.num_threads > 1)?;
+    let own = arguments.iter().take(3).rposition(|word| program::by_name(word).is_some());
+    arguments.drain(..own.unwrap_or(0));
+    Some(role)
 }
 
 fn proc_path(pid: &str, file: &str) -> PathBuf {

@@ -28,6 +28,8 @@ pub struct Machine {
     pub user: String,
     pub is_root: bool,
     pub is_windows: bool,
+    /// Our own executable.
+    pub program: Option<PathBuf>,
     pub booted: Option<Timestamp>,
     /// Why processes that use this machine's name or address may be out of our sight.
     pub blind_spot: Option<String>,
@@ -42,6 +44,8 @@ pub struct Machine {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Role {
     Terraform(Tool),
+    /// A Terraform command that never locks. Its providers are no orphans.
+    Harmless,
     Provider,
     Tflatch,
 }
@@ -59,6 +63,7 @@ pub struct Process {
     pub stopped: bool,
     pub start: Start,
     pub place: Placement,
+    /// It may go by our user's name.
     pub same_user: bool,
     pub same_host_name: bool,
     pub same_network: bool,
@@ -102,6 +107,7 @@ impl Machine {
         let mut machine = platform::look(connections);
         machine.names.insert(0, whoami::hostname().unwrap_or_default());
         machine.user = user();
+        machine.program = std::env::current_exe().ok();
         machine
     }
 
@@ -111,6 +117,11 @@ impl Machine {
 
     pub fn is_named(&self, host: &str) -> bool {
         self.names.iter().any(|name| name.eq_ignore_ascii_case(host))
+    }
+
+    /// A user with no name, as in `docker run --user 1234`, could be anybody.
+    pub fn is_our_user(&self, user: &str) -> bool {
+        !user.is_empty() && (user == self.user || (self.is_windows && user.eq_ignore_ascii_case(&self.user)))
     }
 
     pub fn terraforms(&self) -> impl Iterator<Item = &Process> {
@@ -132,19 +143,13 @@ fn user() -> String {
 }
 
 impl Process {
-    /// What every platform can tell of a process. `None` for a Terraform command that never locks.
-    fn new(
-        pid: u32,
-        role: Role,
-        arguments: &[String],
-        start: Start,
-        surroundings: Option<&Surroundings>,
-    ) -> Option<Self> {
+    /// What every platform can tell of a process.
+    fn new(pid: u32, role: Role, arguments: &[String], start: Start, surroundings: Option<&Surroundings>) -> Self {
         let line = CommandLine::parse(arguments, surroundings.map(|s| &s.env));
-        let tool = match role {
-            Role::Terraform(_) if line.never_locks() => return None,
-            Role::Terraform(tool) => Some(tool),
-            Role::Provider | Role::Tflatch => None,
+        let (role, tool) = match role {
+            Role::Terraform(_) if line.never_locks() => (Role::Harmless, None),
+            Role::Terraform(tool) => (role, Some(tool)),
+            Role::Harmless | Role::Provider | Role::Tflatch => (role, None),
         };
         let mut place = match surroundings {
             // No Terraform reads its directory as quickly as this, and start times are only good to a tick.
@@ -156,7 +161,7 @@ impl Process {
         if let (Some(_), Some(why)) = (tool, line.may_use_another_state()) {
             place.doubt = Some(why.to_owned());
         }
-        Some(Self {
+        Self {
             pid,
             parent: None,
             role,
@@ -171,6 +176,6 @@ impl Process {
             same_host_name: true,
             same_network: true,
             sockets: Vec::new(),
-        })
+        }
     }
 }

@@ -56,7 +56,7 @@ fn describe(process: &sysinfo::Process, me: &sysinfo::Process) -> Option<Process
         // These two keep the wall clock's time of the start.
         certain: cfg!(any(target_os = "macos", windows)),
     };
-    let common = Process::new(process.pid().as_u32(), role, &texts(process.cmd()), start, surroundings.as_ref())?;
+    let common = Process::new(process.pid().as_u32(), role, &texts(process.cmd()), start, surroundings.as_ref());
     Some(Process {
         parent: process.parent().map(Pid::as_u32),
         stopped: matches!(process.status(), ProcessStatus::Stop),

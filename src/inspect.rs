@@ -10,6 +10,7 @@ use crate::holder::Judge;
 use crate::holder::finding::Finding;
 use crate::holder::machine::Machine;
 use crate::target::Target;
+use crate::words::nearest;
 
 /// A state, opened.
 pub struct Inspector<'a> {
@@ -138,14 +139,6 @@ impl<'a> Inspector<'a> {
         let State { address, workspace, .. } = &self.state;
         let error =
             Error::new(ErrorKind::NoSuchState, format!("there is no state at {address}, workspace {workspace}"));
-        let nearest = |mut names: Vec<String>, wanted: &str| {
-            names.sort_by_cached_key(|name| {
-                (strsim::damerau_levenshtein(&name.to_lowercase(), &wanted.to_lowercase()), name.clone())
-            });
-            names.dedup();
-            names.truncate(5);
-            names.join(", ")
-        };
         let workspaces: Vec<_> =
             self.neighbours(Extent::Workspaces).await.into_iter().map(|e| e.state.workspace).collect();
         if !workspaces.is_empty() {

@@ -1,12 +1,13 @@
 //! Reads many targets side by side, asking each database, container or bucket once.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use futures::{StreamExt, stream};
-use tflatch_core::{Entry, Env, Error, Listing, Result, Selection};
+use tflatch_core::{Entry, Env, Error, ErrorKind, Listing, Result, Selection};
 
 use crate::args::TargetArgs;
 use crate::target::Target;
+use crate::words::nearest;
 
 const AT_ONCE: usize = 16;
 
@@ -38,7 +39,7 @@ pub async fn survey(given: &[String], args: &TargetArgs, env: &Env) -> Survey {
 
     let reads = stream::iter(stores.values()).map(|members| list(&survey.targets, members));
     let listings: Vec<_> = reads.buffered(AT_ONCE).collect().await;
-    let (mut states, mut locks) = (HashSet::new(), HashSet::new());
+    let (mut states, mut locks, mut workspaces) = (HashSet::new(), HashSet::new(), BTreeSet::new());
     for (members, listing) in stores.values().zip(listings) {
         let Listing { entries, failures, warnings } = match listing {
             Ok(listing) => listing,
@@ -48,11 +49,13 @@ pub async fn survey(given: &[String], args: &TargetArgs, env: &Env) -> Survey {
             }
         };
         survey.warnings.extend(warnings);
-        let found_nothing = entries.is_empty() && failures.is_empty();
+        let answered: HashSet<_> =
+            entries.iter().map(|entry| entry.selection).chain(failures.iter().map(|(index, _)| *index)).collect();
+        let unanswered = members.iter().enumerate().filter(|(index, _)| !answered.contains(index));
+        let empty = unanswered.filter(|(_, member)| !may_overlap(&survey.targets[**member], &entries));
+        survey.warnings.extend(empty.map(|(_, member)| format!("{}: no state was found.", names[*member])));
         survey.failures.extend(failures.into_iter().map(|(index, error)| (names[members[index]].clone(), error)));
-        if found_nothing {
-            survey.warnings.extend(members.iter().map(|index| format!("{}: no state was found.", names[*index])));
-        }
+        workspaces.extend(entries.iter().map(|entry| entry.state.workspace.clone()));
         for mut entry in entries.into_iter().filter(|e| args.workspace.as_ref().is_none_or(|w| *w == e.state.workspace))
         {
             // Two targets can reach one state under different identities.
@@ -66,7 +69,23 @@ pub async fn survey(given: &[String], args: &TargetArgs, env: &Env) -> Survey {
         }
     }
     survey.states = states.len();
+    if let Some(wanted) = args.workspace.as_ref().filter(|_| states.is_empty() && survey.failures.is_empty()) {
+        let hint = match nearest(workspaces.into_iter().collect(), wanted).as_str() {
+            "" => "Run it without -w to see every workspace.".to_owned(),
+            names => format!("Nearest workspaces: {names}."),
+        };
+        let error = Error::new(ErrorKind::NoSuchState, "no target has that workspace").hint(hint);
+        survey.failures.push((format!("-w {wanted}"), error));
+    }
     survey
+}
+
+/// Whether a target's states may be among `entries` under an earlier target that covers them too.
+fn may_overlap(target: &Target, entries: &[Entry]) -> bool {
+    // An address that stops short of a state covers the whole store.
+    let own = target.state().map(|state| state.address).unwrap_or_default();
+    let covers = |address: &str| if target.config.from_address { address.starts_with(&own) } else { address == own };
+    entries.iter().any(|entry| covers(&entry.state.address))
 }
 
 fn store(target: &Target) -> Result<String> {

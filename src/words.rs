@@ -31,3 +31,13 @@ pub fn instant(time: Timestamp) -> String {
 pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
+
+/// The few of `names` that are most like `wanted`, for a hint.
+pub fn nearest(mut names: Vec<String>, wanted: &str) -> String {
+    names.sort_by_cached_key(|name| {
+        (strsim::damerau_levenshtein(&name.to_lowercase(), &wanted.to_lowercase()), name.clone())
+    });
+    names.dedup();
+    names.truncate(5);
+    names.join(", ")
+}

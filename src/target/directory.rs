@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use serde_json::Value;
-use tflatch_core::{Driver, Env, Error, Result, Settings, Tool};
+use tflatch_core::{Driver, Env, Error, ErrorKind, Result, Settings, Tool};
 
 use super::module::{Block, Module};
 use super::saved::{DataDir, Saved};
@@ -28,6 +28,10 @@ pub fn read(given: &Path, arguments: &[String], env: &Env) -> Result<Found> {
     let dir = working_dir(given, env, &mut warnings);
     let data = DataDir::of(&dir, env);
     let module = Module::open(&dir)?;
+    if module.is_empty() && dir.canonicalize().is_ok_and(|dir| DataDir::is_one(&dir, env)) {
+        return Err(Error::config(format!("{} is a data directory, not a root module", given.display()))
+            .hint("Give the directory where Terraform runs, which is usually the one above it."));
+    }
     let overrides = overrides::read(arguments, given)?;
 
     let (backend, mut settings, initialised) = match data.backend()? {
@@ -39,11 +43,8 @@ pub fn read(given: &Path, arguments: &[String], env: &Env) -> Result<Found> {
             (saved.backend, saved.settings, true)
         }
         None => match module.backend(env)? {
-            Some(block) => {
-                let (backend, is_implied) = (block.backend.clone(), block.backend == backends::IMPLIED);
-                (backend, complete(block, &overrides, given, env, &mut warnings)?, is_implied)
-            }
-            None => (implied(given, &module)?.to_owned(), Settings::default(), true),
+            Some(block) => (block.backend.clone(), complete(block, &overrides, given, env, &mut warnings)?, false),
+            None => (implied(given, &module, &data, &mut warnings)?.to_owned(), Settings::default(), true),
         },
     };
     let driver = backends::named(&backend)?;
@@ -118,16 +119,26 @@ fn complete(block: Block, overrides: &Settings, dir: &Path, env: &Env, warnings:
     Ok(settings)
 }
 
-fn implied(dir: &Path, module: &Module) -> Result<&'static str> {
-    if terragrunt::is_unit(dir) && !has_local_state(dir) {
+fn implied(dir: &Path, module: &Module, data: &DataDir, warnings: &mut Vec<String>) -> Result<&'static str> {
+    if has_local_state(dir) {
+        return Ok(backends::IMPLIED);
+    }
+    if terragrunt::is_unit(dir) {
         return Err(Error::config(format!("the Terragrunt unit {} has no initialised backend", dir.display()))
             .hint("Run `terragrunt init` there, which works while the state is locked, or give the state's address."));
     }
-    if module.is_empty() && !has_local_state(dir) {
+    if module.is_empty() {
         return Err(Error::config(format!("there is no Terraform or OpenTofu configuration in {}", dir.display()))
             .hint("Go to the root module, or give its directory or the state's address as the target.")
             .hint("`tflatch list` searches the directories below."));
     }
+    let advice = "If this is a child module, or a tool writes its backend block, give the directory where Terraform \
+                  runs or the state's address.";
+    if !data.path().exists() {
+        let problem = format!("{} has no backend block and no local state", dir.display());
+        return Err(Error::new(ErrorKind::NoSuchState, problem).hint(advice));
+    }
+    warnings.push(format!("There is no backend block, and no local state yet. {advice}"));
     Ok(backends::IMPLIED)
 }
 

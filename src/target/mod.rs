@@ -35,7 +35,7 @@ pub struct Target {
 
 impl Target {
     pub fn resolve(given: &str, args: &TargetArgs, env: &Env) -> Result<Self> {
-        match Self::from_address(given, args, env) {
+        match Self::from_address(given, args, env, saved::from_variable(env)) {
             Some(target) => target,
             None => Self::from_directory(Path::new(given), args, env),
         }
@@ -43,7 +43,8 @@ impl Target {
 
     /// The target at an address, or every root module and Terragrunt unit in a directory tree, each with its name.
     pub fn discover(given: &str, args: &TargetArgs, env: &Env) -> Vec<(String, Result<Self>)> {
-        if let Some(target) = Self::from_address(given, args, env) {
+        // A TF_WORKSPACE left in the shell must not hide the locks of other workspaces.
+        if let Some(target) = Self::from_address(given, args, env, None) {
             return vec![(secrets::masked(given), target)];
         }
         let resolve = |(dir, found): (PathBuf, Result<()>)| {
@@ -52,7 +53,7 @@ impl Target {
         tree::root_modules(Path::new(given), env).into_iter().map(resolve).collect()
     }
 
-    fn from_address(given: &str, args: &TargetArgs, env: &Env) -> Option<Result<Self>> {
+    fn from_address(given: &str, args: &TargetArgs, env: &Env, selected: Option<String>) -> Option<Result<Self>> {
         let known = backends::DRIVERS.iter().find_map(|driver| Some((*driver, driver.address(given.trim())?)));
         let Some((driver, address)) = known else {
             let (scheme, _) = given.split_once("://")?;
@@ -67,7 +68,7 @@ impl Target {
             let overrides = overrides::read(&args.backend_config, Path::new("."))?;
             let warnings = overrides::check(&overrides, driver)?;
             settings.merge(overrides);
-            let workspace = args.workspace.clone().or(address.workspace).or_else(|| saved::from_variable(env));
+            let workspace = args.workspace.clone().or(address.workspace).or(selected);
             Ok(Self {
                 driver,
                 config: Config { from_address: true, ..config(settings, workspace, args, env) },
@@ -136,7 +137,8 @@ impl Target {
             }
         }
         // Spelt out even when it is selected, because the selection can change before the command is pasted.
-        if state.workspace != DEFAULT_WORKSPACE || self.args.workspace.is_some() || !is_own {
+        let is_chosen = self.args.workspace.is_some() || saved::from_variable(&self.config.env).is_some();
+        if state.workspace != DEFAULT_WORKSPACE || is_chosen || !is_own {
             words.push(format!("-w {}", quote(&state.workspace)));
         }
         words.extend(self.args.github.words());

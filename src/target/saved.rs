@@ -22,6 +22,12 @@ impl DataDir {
         Self(dir.join(env.get("TF_DATA_DIR").unwrap_or(".terraform")))
     }
 
+    /// Whether `dir` is named as one. It then holds downloaded modules, and a `terraform.tfstate` that is no state.
+    pub fn is_one(dir: &Path, env: &Env) -> bool {
+        dir.file_name().is_some_and(|name| name.to_string_lossy().starts_with(".terraform"))
+            || env.get("TF_DATA_DIR").is_some_and(|data| dir.ends_with(data.trim_start_matches("./")))
+    }
+
     pub fn at(path: PathBuf) -> Self {
         Self(path)
     }

@@ -15,7 +15,12 @@ pub fn root_modules(top: &Path, env: &Env) -> Vec<(PathBuf, Result<()>)> {
         return vec![(top.to_owned(), Err(error))];
     }
     let mut found = Vec::new();
-    for entry in WalkDir::new(top).follow_links(true).sort_by_file_name().into_iter().filter_entry(is_searched) {
+    for entry in WalkDir::new(top)
+        .follow_links(true)
+        .sort_by_file_name()
+        .into_iter()
+        .filter_entry(|entry| is_searched(entry, env))
+    {
         match entry {
             Ok(entry) if keeps_state(entry.path(), entry.depth() == 0, env) => found.push((entry.into_path(), Ok(()))),
             Ok(_) => {}
@@ -42,10 +47,11 @@ pub fn root_modules(top: &Path, env: &Env) -> Vec<(PathBuf, Result<()>)> {
     found
 }
 
-fn is_searched(entry: &DirEntry) -> bool {
+fn is_searched(entry: &DirEntry, env: &Env) -> bool {
     let name = entry.file_name().to_string_lossy();
-    let skipped = [".git", ".terraform", ".terragrunt-cache", "terraform.tfstate.d", "node_modules", ".venv"];
-    entry.file_type().is_dir() && (entry.depth() == 0 || !skipped.contains(&name.as_ref()))
+    let skipped = [".git", ".terragrunt-cache", "terraform.tfstate.d", "node_modules", ".venv"];
+    let is_data = DataDir::is_one(entry.path(), env);
+    entry.file_type().is_dir() && (entry.depth() == 0 || !(is_data || skipped.contains(&name.as_ref())))
 }
 
 /// A directory whose files cannot be read counts, so that it is reported.

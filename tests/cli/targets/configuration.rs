@@ -90,3 +90,16 @@ fn what_is_wrong_is_named_without_its_secrets() {
     fails(&prod, &["mysql://me:hunter2@127.0.0.1/x"], "`mysql://` address");
     clone.only([("notes.txt", "")]).tflatch(&["inspect"]).run().exits(1).says("no Terraform or OpenTofu configuration");
 }
+
+#[test]
+fn a_directory_that_never_had_a_state_is_not_free() {
+    let clone = Checkout::new();
+    let child = clone.only([("main.tf", "variable \"x\" {}")]);
+    child.tflatch(&["verify"]).run().exits(1).says("no backend block and no local state");
+    child.write(".terraform/modules/modules.json", "{}");
+    child.tflatch(&["verify"]).run().exits(0).says("no local state yet");
+    child.write(".terraform/terraform.tfstate", "{}");
+    child.tflatch(&["verify"]).current_dir(".terraform").run().exits(1).says("is a data directory");
+    let local = clone.only([("main.tf", "terraform {\nbackend \"local\" {}\n}")]);
+    local.tflatch(&["verify"]).run().exits(1).says("there is no state at");
+}

@@ -1,7 +1,9 @@
 //! `list` over directory trees and several targets.
 
+use serde_json::json;
 use tflatch_lab::{Azure, Fixture, LocalFiles, Machine, PgDatabase, Remote, Tool};
 
+use super::Checkout;
 use crate::support::Tflatch;
 
 #[test]
@@ -39,4 +41,27 @@ fn a_tree_is_listed_with_each_store_asked_once_and_stranded_locks_first() {
     dead.plan().exits(0);
     live.finish();
     on_pg.finish();
+}
+
+#[test]
+fn a_mistake_in_the_targets_never_passes_for_no_locks() {
+    let clone = Checkout::new();
+    clone.azure.lease("prod", "acquire", &[("lease-duration", "-1")]);
+    let project = clone.only([
+        ("a/main.tf", clone.block("\"dev\"")),
+        ("again/main.tf", clone.block("\"dev\"")),
+        ("typo/main.tf", clone.block("\"de\"")),
+        ("a/.terraform-eu/terraform.tfstate", "{}".to_owned()),
+        ("a/data/modules/m/examples/main.tf", "terraform {\nbackend \"gcs\" {}\n}".to_owned()),
+    ]);
+    let list = |args: &[&str]| project.tflatch(&["list", "--check"]).args(args).env("TF_DATA_DIR", "./data");
+    let address = |key: &str| format!("{}/{key}", clone.azure.store_address()[0]);
+
+    let tree = list(&["--json"]).run().exits(0).json();
+    assert_eq!((&tree["states"], &tree["warnings"]), (&1.into(), &json!(["./typo: no state was found."])));
+    let prefixes = list(&["--json", &address("d"), &address("de"), &address("x")]).run().exits(0).json();
+    assert_eq!(prefixes["warnings"], json!([format!("{}: no state was found.", address("x"))]));
+
+    list(&["-w", "defualt"]).run().exits(1).says("Nearest workspaces: default").never_says("0 locks");
+    list(&[&address("prod")]).env("TF_WORKSPACE", "eu").run().exits(5).says("/prod -w default");
 }

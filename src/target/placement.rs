@@ -3,7 +3,7 @@
 use std::fs::Metadata;
 use std::path::{Path, PathBuf};
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use tflatch_core::{Config, DEFAULT_WORKSPACE, Env, Settings, State, Tool};
 
 use super::backends;
@@ -55,7 +55,7 @@ pub fn place(surroundings: &Surroundings, tool: Option<Tool>, read_by: Timestamp
         Some(saved) => (saved.backend, saved.settings),
         None => match Module::open(dir).and_then(|module| module.backend(env)) {
             // Its block may have been removed since. A run on local state changes the directory too, but by locking.
-            Ok(None) if !dir.metadata().is_ok_and(is_newer) || changed(&local_label(dir, &workspace)) => {
+            Ok(None) if !dir.metadata().is_ok_and(is_newer) || locked_local_state(dir, &workspace, read_by) => {
                 (backends::IMPLIED.to_owned(), Settings::default())
             }
             Ok(Some(block)) => {
@@ -72,11 +72,12 @@ pub fn place(surroundings: &Surroundings, tool: Option<Tool>, read_by: Timestamp
     }
 }
 
-/// What a run with no backend block writes as it takes its lock.
-fn local_label(dir: &Path, workspace: &str) -> PathBuf {
+/// Whether the label that a run with no backend block writes is as young as the process. A quick one locks in a tick.
+fn locked_local_state(dir: &Path, workspace: &str, started: Timestamp) -> bool {
     let dir =
         if workspace == DEFAULT_WORKSPACE { dir.to_owned() } else { dir.join("terraform.tfstate.d").join(workspace) };
-    dir.join(".terraform.tfstate.lock.info")
+    let written = dir.join(".terraform.tfstate.lock.info").metadata().ok().and_then(|label| last_change(&label));
+    written.is_some_and(|time| time + SignedDuration::from_secs(1) > started)
 }
 
 /// On Unix, the time that `mv` and `cp -p` cannot set back.

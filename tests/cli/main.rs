@@ -3,8 +3,8 @@
 
 mod azurerm;
 mod contract;
-mod explain;
 mod docs;
+mod explain;
 mod github;
 mod holder;
 mod lab;

@@ -93,3 +93,23 @@ fn a_path_that_is_no_state_file_is_an_error() {
         assert_eq!(report(&project, &["verify", "-c", &format!("path={path}")], 1)["error"]["kind"], kind, "{path}");
     }
 }
+
+#[test]
+fn a_workspace_that_cannot_be_read_hides_no_other() {
+    let project = project(Tool::Terraform, "backend \"local\" {}");
+    let holder = project.init().hold();
+    let workspaces = project.dir.join("terraform.tfstate.d");
+    let fails_alone = |says: &str| {
+        let listed = report(&project, &["list"], 1);
+        assert_eq!(listed["locks"][0]["holder"]["pid"], holder.pid(), "{listed:#}");
+        assert!(listed["failures"].to_string().contains(says), "{listed:#}");
+    };
+    fs::write(&workspaces, "").unwrap();
+    fails_alone("terraform.tfstate.d");
+    fs::remove_file(&workspaces).unwrap();
+    fs::create_dir_all(workspaces.join("odd/terraform.tfstate")).unwrap();
+    std::os::unix::fs::symlink("loop", workspaces.join("loop")).unwrap();
+    fails_alone("workspace odd");
+    fails_alone("workspace loop");
+    holder.finish();
+}

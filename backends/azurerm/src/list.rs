@@ -1,7 +1,7 @@
 //! Every state in a container from one listing. Only a leased blob costs a request of its own.
 
-use futures::{StreamExt, TryStreamExt, stream};
-use tflatch_core::{Config, DEFAULT_WORKSPACE, Entry, Extent, Listing, Result, Selection};
+use futures::{StreamExt, stream};
+use tflatch_core::{Config, DEFAULT_WORKSPACE, ErrorKind, Extent, Listing, Result, Selection};
 use tokio::time::Instant;
 
 use crate::client::Client;
@@ -61,12 +61,14 @@ fn common_prefix(covers: &[Cover]) -> &str {
 pub async fn list(client: &Client, config: &Config, selections: &[Selection]) -> Result<Listing> {
     let account = settings::account(config)?;
     let covers = selections.iter().map(Cover::of).collect::<Result<Vec<_>>>()?;
-    let containers = match settings::optional_container(config)? {
+    let named = settings::optional_container(config)?;
+    let whole_account = named.is_none();
+    let containers = match named {
         Some(container) => vec![container],
         None => client.containers().await?,
     };
 
-    let (mut entries, mut leased) = (Vec::new(), Vec::new());
+    let (mut listing, mut leased) = (Listing::default(), Vec::new());
     for container in containers {
         let visit = |name: String, blob: crate::blob::Blob| {
             let covered = covers.iter().enumerate().find_map(|(index, cover)| Some((index, cover.split(&name)?)));
@@ -79,23 +81,32 @@ pub async fn list(client: &Client, config: &Config, selections: &[Selection]) ->
             };
             let state = place.state(&selections[selection].config);
             if blob.lease.blocks() {
-                leased.push((entries.len(), place, state.clone(), blob));
+                leased.push((selection, place, state, blob));
+            } else {
+                listing.add(state, selection, Ok(Vec::new()));
             }
-            entries.push(Entry { state, selection, locks: Vec::new() });
         };
-        client.each_blob(&container, common_prefix(&covers), visit).await?;
+        match client.each_blob(&container, common_prefix(&covers), visit).await {
+            // A role is often granted on some of an account's containers only.
+            Err(mut error) if whole_account && error.kind != ErrorKind::Unreachable => {
+                error.message = format!("container {container}: {}", error.message);
+                listing.failures.extend((0..selections.len()).map(|selection| (selection, error.clone())));
+            }
+            other => other?,
+        }
     }
 
     let seen = Instant::now();
     let mut readings = stream::iter(leased)
-        .map(|(index, place, state, blob)| async move {
-            judge(client, &place, &state, blob, seen).await.map(|reading| (index, reading.locks))
+        .map(|(selection, place, state, blob)| async move {
+            let reading = judge(client, &place, &state, blob, seen).await;
+            (state, selection, reading.map(|reading| reading.locks))
         })
-        .buffer_unordered(AT_ONCE);
-    while let Some((index, locks)) = readings.try_next().await? {
-        entries[index].locks = locks;
+        .buffered(AT_ONCE);
+    while let Some((state, selection, locks)) = readings.next().await {
+        listing.add(state, selection, locks.map_err(|error| error.hint("The listing shows a lease on it.")));
     }
-    Ok(Listing { entries, ..Listing::default() })
+    Ok(listing)
 }
 
 #[cfg(test)]

@@ -89,9 +89,22 @@ pub enum Extent {
 #[derive(Debug, Clone, Default)]
 pub struct Listing {
     pub entries: Vec<Entry>,
-    /// Selections that could not be read though others could, by index.
+    /// What could not be read though the rest could: a selection, or one of its states, by the selection's index.
     pub failures: Vec<(usize, Error)>,
     pub warnings: Vec<String>,
+}
+
+impl Listing {
+    /// Adds a state with its locks or, if they could not be read, a failure that names it.
+    pub fn add(&mut self, state: State, selection: usize, locks: Result<Vec<Lock>>) {
+        match locks {
+            Ok(locks) => self.entries.push(Entry { state, selection, locks }),
+            Err(error) => {
+                let message = format!("{}, workspace {}: {}", state.address, state.workspace, error.message);
+                self.failures.push((selection, Error { message, ..error }));
+            }
+        }
+    }
 }
 
 #[derive(Debug, Clone)]

@@ -1,7 +1,7 @@
 use std::collections::HashSet;
 use std::fs;
 
-use tflatch_core::{DEFAULT_WORKSPACE, Entry, Listing, Result, Selection};
+use tflatch_core::{DEFAULT_WORKSPACE, Listing, Result, Selection};
 
 use crate::error::{if_present, unreadable};
 use crate::read::read;
@@ -13,31 +13,35 @@ pub fn list(selections: &[Selection]) -> Result<Listing> {
     let mut seen = HashSet::new();
     for (selection, Selection { config, .. }) in selections.iter().enumerate() {
         let layout = Layout::new(config);
-        for workspace in workspaces(&layout)? {
+        let others = other_workspaces(&layout).unwrap_or_else(|error| {
+            listing.failures.push((selection, error));
+            Vec::new()
+        });
+        for workspace in [DEFAULT_WORKSPACE.to_owned()].into_iter().chain(others) {
             let file = layout.file(&workspace)?;
             if !seen.insert(file.state.key.clone()) {
                 continue;
             }
-            let reading = read(&file)?;
-            if reading.exists {
-                listing.warnings.extend(reading.warnings);
-                listing.entries.push(Entry { state: file.state, selection, locks: reading.locks });
+            let reading = read(&file);
+            if !reading.as_ref().is_ok_and(|reading| !reading.exists) {
+                listing.warnings.extend(reading.iter().flat_map(|reading| reading.warnings.clone()));
+                listing.add(file.state, selection, reading.map(|reading| reading.locks));
             }
         }
     }
     Ok(listing)
 }
 
-fn workspaces(layout: &Layout) -> Result<Vec<String>> {
+fn other_workspaces(layout: &Layout) -> Result<Vec<String>> {
     let dir = layout.workspaces();
     let mut names = Vec::new();
     for entry in if_present(&dir, fs::read_dir(&dir))?.into_iter().flatten() {
         let entry = entry.map_err(|cause| unreadable(&dir, &cause))?;
-        if entry.path().is_dir() {
+        // One that cannot be examined is kept, so that reading it says why.
+        if fs::metadata(entry.path()).map_or(true, |metadata| metadata.is_dir()) {
             names.extend(entry.file_name().into_string());
         }
     }
     names.sort();
-    names.insert(0, DEFAULT_WORKSPACE.to_owned());
     Ok(names)
 }

@@ -4,13 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use aws_sdk_dynamodb::types::AttributeValue;
 use aws_sdk_s3::types::Object;
-use futures::{StreamExt, TryStreamExt, stream};
-use tflatch_core::{Entry, Error, ErrorKind, Holding, Listing, Lock, Result, Selection};
+use futures::{StreamExt, stream};
+use tflatch_core::{Error, ErrorKind, Listing, Lock, Result, Selection, State};
 
 use crate::client::Client;
-use crate::place::{LOCK_SUFFIX, Place};
+use crate::error::redact;
+use crate::place::{DEFAULT_PREFIX, LOCK_SUFFIX, Place};
 use crate::probe::SCRATCH_MARK;
-use crate::read::{read, token};
+use crate::read::read;
 use crate::scope::Scope;
 use crate::settings::NO_TABLE_READ;
 
@@ -34,11 +35,17 @@ pub async fn list(client: &Client, selections: &[Selection]) -> Result<Listing> 
     let Some(bucket) = scopes.first().map(|scope| scope.bucket.as_deref()) else { return Ok(Listing::default()) };
     let mut found = Found::new();
     let mut warnings = Vec::from_iter(scopes.iter().any(|s| s.locking.unstated).then(|| NO_TABLE_READ.to_owned()));
+    let mut refused_prefixes = BTreeMap::new();
     match bucket {
-        Some(bucket) => add_objects(client, bucket, &scopes, &mut found).await?,
+        Some(bucket) => refused_prefixes = add_objects(client, bucket, &scopes, &mut found).await?,
         None => warnings.push("Only the table was listed. To find lock files too, name a bucket.".to_owned()),
     }
-    let mut unscanned = Vec::new();
+    // Terraform too goes on without this one.
+    let usual = format!("{DEFAULT_PREFIX}/");
+    warnings.extend(refused_prefixes.contains_key(&usual).then(|| {
+        format!("Without s3:ListBucket on the prefix {usual}, locks in workspaces other than default may be missed.")
+    }));
+    let (mut unscanned, mut failed_tables) = (Vec::new(), BTreeMap::new());
     for table in scopes.iter().filter_map(|scope| scope.locking.table.as_deref()).collect::<BTreeSet<_>>() {
         match add_items(client, table, bucket, &mut found).await {
             // The policy that Terraform documents has no Scan.
@@ -49,13 +56,27 @@ pub async fn list(client: &Client, selections: &[Selection]) -> Result<Listing> 
                      state that has never been stored is not shown."
                 ));
             }
-            other => other?,
+            Err(error) => drop(failed_tables.insert(table, error)),
+            Ok(()) => {}
+        }
+    }
+
+    let mut listing = Listing { warnings, ..Listing::default() };
+    let mut readable = Vec::new();
+    for (index, scope) in scopes.iter().enumerate() {
+        let failure = refused_prefixes
+            .get(scope.default_prefix())
+            .or_else(|| refused_prefixes.get(&scope.workspaces_prefix()).filter(|_| scope.workspaces_prefix() != usual))
+            .or_else(|| failed_tables.get(scope.locking.table.as_deref()?));
+        match failure {
+            Some(error) => listing.failures.push((index, redact(error.clone(), scope.config))),
+            None => readable.push((index, scope)),
         }
     }
 
     let mut reads = Vec::new();
     for ((bucket, object), signs) in &found {
-        let covering = scopes.iter().enumerate().filter_map(|(index, scope)| {
+        let covering = readable.iter().filter_map(|&(index, scope)| {
             let table = scope.locking.table.as_deref();
             let locked = (signs.lock_file && scope.locking.file) || table.is_some_and(|t| signs.locked_in.contains(&t));
             let sign = match table {
@@ -68,11 +89,16 @@ pub async fn list(client: &Client, selections: &[Selection]) -> Result<Listing> 
         // Two selections of one state can look in different places. The first that sees a lock speaks for it.
         let best = covering.min_by_key(|&(sign, index, _)| (sign, index));
         if let Some((sign, index, place)) = best.filter(|(sign, ..)| signs.stored || *sign != Sign::Free) {
-            reads.push(entry(client, &scopes[index], index, place, sign));
+            let scope = &scopes[index];
+            let state = place.state(scope.config)?;
+            reads.push(async move { (locks(client, scope, &place, &state, sign).await, state, index) });
         }
     }
-    let entries = stream::iter(reads).buffered(CONCURRENT_READS).try_collect().await?;
-    Ok(Listing { entries, warnings, ..Listing::default() })
+    let mut reads = stream::iter(reads).buffered(CONCURRENT_READS);
+    while let Some((locks, state, index)) = reads.next().await {
+        listing.add(state, index, locks);
+    }
+    Ok(listing)
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -83,33 +109,38 @@ enum Sign {
     Free,
 }
 
-async fn entry(client: &Client, scope: &Scope<'_>, selection: usize, place: Place, sign: Sign) -> Result<Entry> {
-    let state = place.state(scope.config)?;
+async fn locks(client: &Client, scope: &Scope<'_>, place: &Place, state: &State, sign: Sign) -> Result<Vec<Lock>> {
     if sign == Sign::Free {
-        return Ok(Entry { state, selection, locks: Vec::new() });
+        return Ok(Vec::new());
     }
-    let locks = match read(client, &place, &scope.locking, &state).await {
-        Ok(reading) => reading.locks,
-        // One team's encryption key, say, must not hide every other lock in the bucket.
-        Err(error) if sign == Sign::Locked && error.kind != ErrorKind::Unreachable => {
-            let error = crate::error::redact(error, scope.config);
-            let notes =
-                [vec![format!("The listing shows a lock, but tflatch {}.", error.message)], error.hints].concat();
-            vec![Lock { notes, ..Lock::new(token("unread", &state.key.name), Holding::Anonymous, &state) }]
-        }
-        Err(error) => return Err(error),
-    };
-    Ok(Entry { state, selection, locks })
+    read(client, place, &scope.locking, state).await.map(|reading| reading.locks).map_err(|error| {
+        let error = redact(error, scope.config);
+        if sign == Sign::Locked { error.hint("The listing shows a lock on it.") } else { error }
+    })
 }
 
-async fn add_objects(client: &Client, bucket: &str, scopes: &[Scope<'_>], found: &mut Found<'_>) -> Result<()> {
+/// Gives the prefixes that may not be listed.
+async fn add_objects(
+    client: &Client,
+    bucket: &str,
+    scopes: &[Scope<'_>],
+    found: &mut Found<'_>,
+) -> Result<BTreeMap<String, Error>> {
     let keys: BTreeSet<_> = scopes.iter().map(|scope| scope.default_prefix().to_owned()).collect();
     let workspaces: BTreeSet<_> = scopes.iter().map(Scope::workspaces_prefix).collect();
     let stem = common_prefix(&keys);
+    let mut refused = BTreeMap::new();
     // One listing serves a whole tree of configurations, unless the policy allows only their own prefixes.
     let listed = match under(client, bucket, &workspaces | &BTreeSet::from([stem])).await {
-        Err(error) if error.kind == ErrorKind::Denied && keys.len() > 1 => {
-            under(client, bucket, &workspaces | &keys).await?
+        Err(error) if error.kind == ErrorKind::Denied => {
+            let mut listed = Vec::new();
+            for prefix in &workspaces | &keys {
+                match under(client, bucket, BTreeSet::from([prefix.clone()])).await {
+                    Err(error) if error.kind == ErrorKind::Denied => drop(refused.insert(prefix, error)),
+                    other => listed.extend(other?),
+                }
+            }
+            listed
         }
         other => other?,
     };
@@ -119,7 +150,7 @@ async fn add_objects(client: &Client, bucket: &str, scopes: &[Scope<'_>], found:
             None => found.entry((bucket.to_owned(), key)).or_default().stored = true,
         }
     }
-    Ok(())
+    Ok(refused)
 }
 
 fn common_prefix(sorted: &BTreeSet<String>) -> String {

@@ -1,6 +1,6 @@
 //! What a listing covers, and what it costs.
 
-use tflatch_lab::gateway::Response;
+use tflatch_lab::gateway::{Next, Response};
 
 use super::*;
 
@@ -85,7 +85,7 @@ fn an_account_is_listed_container_by_container() {
     lock_by_hand(&other, "other.tfstate");
     // The account is shared with other tests, whose containers are left out of the answer.
     let ours = [&one, &other].map(|azure| format!("<Name>{}</Name>", azure.container));
-    one.gateway.hook(move |request, next| {
+    let hook = move |request: &Request, next: Next| -> Reply {
         let mut response = next(request);
         if request.path == "/" {
             let text = response.text();
@@ -95,10 +95,36 @@ fn an_account_is_listed_container_by_container() {
             response.body = kept.collect::<String>().into();
         }
         response.into()
-    });
-    let report = machine.tflatch(&["list", "azurerm://acme", "--json"]).envs(one.env()).run().exits(0).json();
+    };
+    one.gateway.hook(hook.clone());
+    let list = machine.tflatch(&["list", "azurerm://acme", "--json"]).envs(one.env());
+    let report = list.clone().run().exits(0).json();
     assert_eq!(
         (locked(&report), cost(&one)),
         (vec!["one.tfstate default".into(), "other.tfstate default".into()], (3, 2))
     );
+
+    let closed = format!("/{}", one.container);
+    one.gateway.hook(move |request, next| match request.path == closed {
+        true => Response::new(403, "").with_header("x-ms-error-code", "AuthorizationPermissionMismatch").into(),
+        false => hook(request, next),
+    });
+    let report = list.run().exits(1).says(&format!("container {}:", one.container)).json();
+    assert_eq!(locked(&report), ["other.tfstate default"]);
+}
+
+#[test]
+fn a_blob_that_cannot_be_read_is_a_failure_that_hides_no_other() {
+    let (azure, machine) = (Azure::create(), Machine::new());
+    for blob in ["a.tfstate", "a.tfstateenv:secret", "b.tfstate"] {
+        lock_by_hand(&azure, blob);
+    }
+    azure.gateway.hook(|request, next| match request.path.ends_with("secret") {
+        true => Response::new(409, "").with_header("x-ms-error-code", "BlobUsesCustomerSpecifiedEncryption").into(),
+        false => next(request).into(),
+    });
+    let report =
+        machine.tflatch(&["list", "--json"]).args(azure.store_address()).envs(azure.env()).run().exits(1).json();
+    assert_eq!(locked(&report), ["a.tfstate default", "b.tfstate default"]);
+    assert!(report["failures"].to_string().contains("a.tfstate, workspace secret"), "{report:#}");
 }

@@ -31,7 +31,7 @@ fn a_customer_key_opens_the_lock_file_and_a_wrong_one_never_means_free() {
 
     assert!(error(keyless.tflatch(&["verify"]), "backend").contains("AWS_SSE_CUSTOMER_KEY"));
     with_key(WRONG_KEY).tflatch(&["verify"]).run().exits(1).never_says(WRONG_KEY);
-    keyless.tflatch(&["list", "--check"]).run().exits(5);
+    keyless.tflatch(&["list", "--check"]).run().exits(1).says("AWS_SSE_CUSTOMER_KEY");
 
     let header = "x-amz-server-side-encryption-customer-key-md5";
     let terraform = written_with(&bucket, header);

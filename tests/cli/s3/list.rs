@@ -110,3 +110,40 @@ fn a_tree_of_configurations_shares_its_listings() {
     });
     assert_eq!(list(), (IDLE, "ours".into()));
 }
+
+#[test]
+fn what_cannot_be_read_is_a_failure_that_hides_nothing_else() {
+    let (machine, fixture) = (Machine::new(), S3Both::create());
+    for name in ["a", "b", "c"] {
+        fixture.uninitialised(&machine, Tool::Terraform, name);
+        fixture.put(&format!("{name}.tfstate.tflock"), &foreign_record(name));
+    }
+    let list = |code| report(machine.tflatch(&["list", "infra"]).envs(fixture.env()), code);
+    let fails_alone = |says: &str| {
+        let listed = list(1);
+        assert_eq!(summary(&listed), (2, "a c".into()));
+        let [failure] = listed["failures"].as_array().unwrap().as_slice() else { panic!("{listed:#}") };
+        assert!(failure["target"].as_str().unwrap().ends_with('b') && failure.to_string().contains(says), "{failure}");
+    };
+    let refuse = |refused: fn(&Request) -> bool| {
+        fixture
+            .gateway
+            .hook(move |request, next| if refused(request) { denied(request) } else { next(request).into() });
+    };
+
+    refuse(|request| request.path.ends_with("/b.tfstate.tflock"));
+    fails_alone("The listing shows a lock");
+    refuse(|request| matches!(request.param("prefix").as_deref(), Some("" | "b.tfstate")));
+    fails_alone("s3:ListBucket");
+
+    // Terraform works without the right to list the usual prefix of workspaces.
+    refuse(|request| matches!(request.param("prefix").as_deref(), Some("" | "env:/")));
+    let listed = list(0);
+    assert_eq!(summary(&listed), (3, "a b c".into()));
+    assert!(listed["warnings"].to_string().contains("workspaces other than default"), "{listed:#}");
+
+    fixture.gateway.clear_hook();
+    let block = fixture.block("b.tfstate", "dynamodb_table = \"absent\"");
+    std::fs::write(machine.home().join("infra/b/backend.tf"), format!("terraform {{\n{block}\n}}\n")).unwrap();
+    fails_alone("no such table");
+}

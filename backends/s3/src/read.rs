@@ -82,7 +82,7 @@ async fn lock_file(client: &Client, place: &Place, locking: &Locking) -> Result<
             let error = client.s3_call("read", &place.bucket, &key, "s3:GetObject").failed(&failure);
             if error.kind == ErrorKind::Denied {
                 // S3 says 403 for a missing key to whoever may not list the whole bucket.
-                return match listed(client, &place.bucket, &key).await {
+                return match listed(client, place, &key).await {
                     Ok(None) => Ok(None),
                     Ok(Some(_)) => Err(error.hint("The lock file exists. If it is encrypted, its key is needed too.")),
                     Err(_) => Err(error.hint("Without s3:ListBucket, S3 gives this answer for a free state too.")),
@@ -150,7 +150,7 @@ async fn stored(client: &Client, place: &Place, locking: &Locking) -> Result<Opt
     match status(&failure) {
         Some(404) if locking.file => Ok(None),
         Some(status @ (400 | 403 | 404)) => {
-            match listed(client, &place.bucket, &key).await {
+            match listed(client, place, &key).await {
                 Ok(object) => Ok(object.map(|object| stored(object.last_modified))),
                 Err(error) if error.kind == ErrorKind::Denied && status == 404 => Ok(None),
                 Err(error) if error.kind == ErrorKind::Denied => Err(error
@@ -162,14 +162,14 @@ async fn stored(client: &Client, place: &Place, locking: &Locking) -> Result<Opt
     }
 }
 
-/// Looks for one key by listing.
-async fn listed(client: &Client, bucket: &str, key: &str) -> Result<Option<Object>> {
-    let objects = crate::list::objects(client, bucket, key).await?;
+/// Looks for the state or its lock file by listing. A policy may allow no prefix but the state's exact key.
+async fn listed(client: &Client, place: &Place, key: &str) -> Result<Option<Object>> {
+    let objects = crate::list::objects(client, &place.bucket, &place.object()).await?;
     Ok(objects.into_iter().find(|object| object.key() == Some(key)))
 }
 
 /// Stands for the ID of a lock that has no record.
-pub fn token(kind: &str, identity: &str) -> String {
+fn token(kind: &str, identity: &str) -> String {
     let digest: String = Md5::digest(identity).iter().take(6).map(|byte| format!("{byte:02x}")).collect();
     format!("{kind}-{digest}")
 }

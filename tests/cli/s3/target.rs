@@ -100,6 +100,13 @@ fn a_403_that_hides_a_404_is_free_only_if_a_listing_shows_it() {
         assert_eq!(verify.text().contains("s3:ListBucket"), !may_list, "{verify}");
     }
 
+    // The only prefix that may be listed is the state's exact key.
+    bucket.gateway.hook(|request, next| match next(request) {
+        response if response.status == 404 || request.param("prefix").is_some_and(|p| p != STATE) => denied(request),
+        response => response.into(),
+    });
+    assert_eq!(report(project.tflatch(&["verify"]), 0)["status"], "free");
+
     bucket.put(LOCK_FILE, &foreign_record("hidden"));
     bucket
         .gateway

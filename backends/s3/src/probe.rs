@@ -31,26 +31,38 @@ pub async fn method(file: &Object<'_>, record: &str) -> Result<Method> {
     }
     let key = format!("{}{SCRATCH_MARK}{:x}", file.key, Timestamp::now().as_nanosecond());
     let scratch = Object { key, ..*file };
-    match scratch.put(record, None).await {
-        Ok(Answer::Done(_)) => with_scratch(&scratch, record).await?.ok_or_else(|| {
+    // A policy often allows more keys to be written than deleted. What could not be removed is never made.
+    let answers = match scratch.delete(None).await {
+        Ok(_) => with_scratch(&scratch, record).await?,
+        Err(error) => Err(error),
+    };
+    match answers {
+        Ok(method) => method.ok_or_else(|| {
             let message = "the server honours If-Match on neither DELETE nor PUT, so a release could hit a newer lock";
             Error::new(ErrorKind::Unsupported, message).hint(BY_HAND)
         }),
-        Ok(_) => Err(Error::new(ErrorKind::Backend, "the server did not store a scratch object").hint(BY_HAND)),
         Err(denied) if denied.kind == ErrorKind::Denied => without_scratch(file, record).await.ok_or(denied),
         Err(error) => Err(error),
     }
 }
 
-async fn with_scratch(scratch: &Object<'_>, record: &str) -> Result<Option<Method>> {
-    let answers = async { Ok((scratch.put(record, Some(WRONG_ETAG)).await?, scratch.delete(Some(WRONG_ETAG)).await?)) };
-    let answers: Result<_> = answers.await;
-    let deleted = matches!(answers, Ok((_, Answer::Done(()))));
-    if !deleted && !answers.as_ref().is_err_and(|error| error.kind == ErrorKind::Unreachable) {
-        // One that is left behind blocks nothing.
-        let _ = scratch.delete(None).await;
+/// The outer error is for a scratch object that may still be there.
+async fn with_scratch(scratch: &Object<'_>, record: &str) -> Result<Result<Option<Method>>> {
+    let method = try_conditions(scratch, record).await;
+    // Whatever came of that: a write whose answer was lost may have arrived. The key is ours, so a repeat is safe.
+    if scratch.delete(None).await.is_err() {
+        scratch.delete(None).await.map_err(|error| {
+            error.hint("The lock was not touched. That scratch object blocks nothing; delete it if it is there.")
+        })?;
     }
-    Ok(match answers? {
+    Ok(method)
+}
+
+async fn try_conditions(scratch: &Object<'_>, record: &str) -> Result<Option<Method>> {
+    let Answer::Done(_) = scratch.put(record, None).await? else {
+        return Err(Error::new(ErrorKind::Backend, "the server did not store a scratch object").hint(BY_HAND));
+    };
+    Ok(match (scratch.put(record, Some(WRONG_ETAG)).await?, scratch.delete(Some(WRONG_ETAG)).await?) {
         (_, Answer::Mismatch) => Some(Method::Delete),
         (Answer::Mismatch, _) => Some(Method::TakeOver),
         _ => None,

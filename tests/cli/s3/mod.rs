@@ -5,6 +5,7 @@ mod encryption;
 mod halves;
 mod list;
 mod network;
+mod probe;
 mod release;
 mod target;
 

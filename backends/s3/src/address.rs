@@ -1,6 +1,6 @@
-use tflatch_core::{Address, Error, Result, Settings};
+use tflatch_core::{Address, DEFAULT_WORKSPACE, Error, Result, Settings};
 
-use crate::place::{DEFAULT_PREFIX, LOCK_SUFFIX};
+use crate::place::{DEFAULT_PREFIX, LOCK_SUFFIX, clean};
 
 const SCHEME: &str = "s3://";
 
@@ -23,7 +23,8 @@ pub fn parse(text: &str) -> Option<Result<Address>> {
     let in_workspace = key
         .strip_prefix(DEFAULT_PREFIX)
         .and_then(|rest| rest.strip_prefix('/')?.split_once('/'))
-        .filter(|(workspace, key)| !workspace.is_empty() && !key.is_empty());
+        // Only where that workspace and key lead back to this very object.
+        .filter(|&(workspace, rest)| workspace != DEFAULT_WORKSPACE && clean(key) == key && !rest.is_empty());
     let (workspace, key) = in_workspace.map_or((None, key), |(workspace, key)| (Some(workspace.to_owned()), key));
     let settings = [("bucket", bucket), ("key", key)].into_iter().filter(|(_, value)| !value.is_empty());
     Some(Ok(Address { settings: Settings::from_iter(settings), workspace }))
@@ -40,6 +41,9 @@ mod tests {
             ("S3://b/a%20b c.tflock", [Some("b"), Some("a%20b c"), None]),
             ("s3://b/env:/dev/app/x", [Some("b"), Some("app/x"), Some("dev")]),
             ("s3://b/env:/dev/", [Some("b"), Some("env:/dev/"), None]),
+            ("s3://b/env:/default/x", [Some("b"), Some("env:/default/x"), None]),
+            ("s3://b/env:/dev/./x", [Some("b"), Some("env:/dev/./x"), None]),
+            ("s3://b/env://x", [Some("b"), Some("env://x"), None]),
             ("s3://b/", [Some("b"), None, None]),
             ("s3://", [None, None, None]),
         ] {

@@ -279,3 +279,16 @@ fn a_bad_credential_is_an_error_and_no_other_is_tried() {
     login.inspect(&incomplete).exits(1).says("Please run 'az login'").says("for want of `tenant_id`");
     login.inspect(&env([("PATH", "/absent")])).exits(1).says("could not be run");
 }
+
+#[test]
+fn the_cli_may_be_signed_in_as_a_managed_identity_which_takes_no_tenant() {
+    let login = Login::with_entra();
+    let bin = login.project.machine.home().join("bin");
+    std::fs::rename(bin.join("az"), bin.join("plain-az")).unwrap();
+    let script = r#"case "$*" in *--tenant*)
+  echo "ERROR: Tenant shouldn't be specified for managed identity account" >&2; exit 1 ;;
+esac
+exec plain-az "$@""#;
+    login.project.machine.install_script("az", script);
+    login.agrees(&[], &env([("ARM_TENANT_ID", TENANT)]), "cli");
+}

@@ -23,7 +23,11 @@ pub async fn token(config: &Config, tenant: Option<&str>, scope: &str) -> Result
     // `az` takes a tenant or a subscription but not both, and in Cloud Shell neither.
     let reply = match (tenant, subscription) {
         _ if in_cloud_shell => ask(&[]).await,
-        (Some(tenant), _) => ask(&["--tenant", tenant]).await,
+        // After `az login --identity` it takes no tenant either.
+        (Some(tenant), _) => match ask(&["--tenant", tenant]).await {
+            Err(error) if error.message.contains("Tenant shouldn't be specified") => ask(&[]).await,
+            outcome => outcome,
+        },
         // OpenTofu names the subscription. Terraform does not, and so works with one that `az` has not listed.
         (None, Some(subscription)) => match ask(&["--subscription", &subscription]).await {
             Err(error) if error.kind == ErrorKind::Credentials => ask(&[]).await,

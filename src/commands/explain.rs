@@ -7,7 +7,7 @@ use serde::Serialize;
 use tflatch_core::{Env, Error, ErrorKind, Result};
 
 use crate::args::TargetArgs;
-use crate::explain::{self, Advice, Comparison, Found, LockError};
+use crate::explain::{self, Advice, Comparison, Found, Kind, LockError};
 use crate::holder::Judge;
 use crate::inspect::{Inspection, Inspector};
 use crate::report::{FORMAT_VERSION, Report};
@@ -110,6 +110,9 @@ fn explained(error: LockError, live: Option<&(Inspection, Report)>) -> Explained
         // What the live lock calls for beats what the log suggested.
         match comparison {
             Comparison::OtherState => {}
+            Comparison::Gone if error.kind == Kind::ReleaseFailed => {
+                advice.steps = vec!["There is nothing left to release.".to_owned()];
+            }
             Comparison::Gone => advice.steps = vec!["Run the command again.".to_owned()],
             _ => advice.steps.clone_from(&report.next_steps),
         }

@@ -92,6 +92,12 @@ fn notes(error: &LockError) -> Vec<String> {
             "The Lock Info shows that a run also had the lock at the time.",
         ),
         (
+            error.kind == Kind::ReleaseFailed
+                && matches!(error.reason, Reason::Credentials | Reason::Unreachable | Reason::Lost),
+            "An apply may also have failed to save the state. If it left errored.tfstate, keep that file, and do not \
+             apply again before `terraform state push errored.tfstate`.",
+        ),
+        (
             error.reason == Reason::Lost,
             "Another run may have written the state meanwhile. Check it with `terraform plan`.",
         ),

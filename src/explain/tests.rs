@@ -100,6 +100,17 @@ fn each_backend_s_refusals_are_told_from_its_faults() {
         not_a_lock unsupported local | no locks available
         not_a_lock missing remote | resource not found
         held conflict oss | OTSConditionCheckFail Condition check failed.
+        not_a_lock other azurerm | blobs.Client#AcquireLease: StatusCode=409 Code="ContainerBeingDeleted"
+        not_a_lock other azurerm | executing request: unexpected status 409 with BlobArchived
+        not_a_lock credentials azurerm | executing request: running Azure CLI: Please run 'az login' to setup account.
+        not_a_lock credentials s3 | SSOProviderInvalidToken: the SSO session has expired or is invalid
+        not_a_lock other s3 | MissingRegion: could not find region configuration
+        not_a_lock unreachable s3 | operation error S3: PutObject, StatusCode: 500, api error InternalError
+        not_a_lock unreachable http | LOCK http://state.example/app giving up after 3 attempt(s)
+        not_a_lock denied local | open /srv/state/app.tfstate: permission denied
+        not_a_lock denied local | mkdir terraform.tfstate.d/qa: permission denied
+        held conflict gcs | writing "gs://b/unauthorized-alerts/default.tflock" failed: googleapi: Error 412
+        held conflict kubernetes | leases.coordination.k8s.io "lock-tfstate-forbidden-a" already exists
         not_a_lock interrupted null | context canceled
         not_a_lock other null | something new"#;
     for (expected, message) in table.lines().filter_map(|row| row.trim().split_once(" | ")) {
@@ -123,6 +134,7 @@ fn errors_with_other_headings_or_none_are_found() {
         held conflict s3 | Error loading state: failed to lock s3 state: ConditionalCheckFailedException
         not_a_lock denied gcs | Error loading state: writing "gs://b/default.tflock" failed: googleapi: Error 403: no
         held conflict local | $ plan\nError: Failed to load state: read a.tfstate: The process cannot access the file because another process has locked a portion
+        held conflict s3 | > Error message: operation error DynamoDB: PutItem, ConditionalCheckFailedException
         held cut_short null | Error: Error acquiring the state lock
         held cut_short null | Error: Error acquiring the state lock\n\nError message: 2 errors occurred:"#;
     for (expected, log) in table.lines().filter_map(|row| row.trim().split_once(" | ")) {
@@ -181,6 +193,39 @@ fn stray_lines_do_not_get_into_values() {
     let log = refusal("state blob is already locked", &block(ID, "my states/app.tfstate"));
     let noisy = log.replace("\n  ", "\nmodule.app: Still creating... [10s elapsed]\n  ");
     assert_eq!(only(noisy), only(log));
+}
+
+#[test]
+fn a_log_viewer_s_line_numbers_and_order_make_no_difference() {
+    let held = refusal("state blob is already locked", &block(ID, "tfstate/app.tfstate"));
+    let denied = refusal("2 errors occurred:\n* AccessDeniedException: no\n* unexpected end of JSON input", "");
+    for log in [&held, &denied] {
+        for form in ["{n}\n", "[plan:L{n}:3s] ", "logs/2_plan.txt-{n}-"] {
+            let number = |(n, line): (u32, &str)| form.replace("{n}", &n.to_string()) + line + "\n";
+            let numbered: String = (95..).zip(log.lines()).map(number).collect();
+            assert_eq!(only(&numbered), only(log), "{numbered}");
+        }
+    }
+    assert_eq!(only(held.lines().rev().collect::<Vec<_>>().join("\n")), only(&held));
+    assert_eq!(only(format!("<failure message=\"{}\"/>", held.replace('\n', "&#10;"))), only(&held));
+}
+
+#[test]
+fn a_request_id_is_never_the_lock_s() {
+    let error = only("Error: Error acquiring the state lock\nLock Info:\nStatusCode: 400, RequestID: Q1W2E3");
+    assert_eq!((error.id, error.holder_id), (None, None));
+}
+
+#[test]
+fn a_block_with_no_path_does_not_make_a_fault_a_lock() {
+    let error = only(refusal("EOF", &block(ID, "")));
+    assert_eq!((error.kind, error.holder_id), (Kind::NotALock, None));
+}
+
+#[test]
+fn a_run_that_lost_its_backend_is_warned_of_an_unsaved_state() {
+    let error = only("Error: Error releasing the state lock\n\nError message: ExpiredTokenException: expired");
+    assert!(advise(&error).notes.iter().any(|note| note.contains("errored.tfstate")));
 }
 
 #[test]

@@ -40,6 +40,7 @@ static HINTS: LazyLock<AhoCorasick> = LazyLock::new(|| {
         "OperationType",
         "Who:",
         "acquires a",
+        "rror message: operation error",
     ];
     AhoCorasick::builder().match_kind(MatchKind::LeftmostFirst).build(hints).expect("the hints are constants")
 });

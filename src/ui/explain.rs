@@ -46,6 +46,8 @@ fn add(screen: &mut Screen, Explained { error, advice, comparison }: &Explained)
     screen.fact("Lock", &error.holder_id);
 
     let operation = error.operation.as_deref().map(|name| name.trim_start_matches("OperationType").to_lowercase());
+    // What `console` and some other commands record. It does not mean that the lock is invalid.
+    let operation = operation.filter(|name| name != "invalid");
     let version = error.version.as_ref().map(|version| format!("version {version}"));
     let details = [error.who.clone(), operation, version, error.created.map(instant)];
     let details = Some(details.into_iter().flatten().collect::<Vec<_>>().join(", ")).filter(|text| !text.is_empty());

@@ -78,7 +78,8 @@ pub fn open(line: &str) -> Option<Opened> {
     if line.contains("['") && line.contains("', ") && !RECORD.is_match(line) {
         return Some(Opened::only(unescape(&LIST.replace_all(line, "\n"))));
     }
-    if escaped || RECORD.is_match(line) {
+    // An XML attribute looks like logfmt, but its backslashes are its own.
+    if escaped || (RECORD.is_match(line) && !line.contains("&#10;")) {
         return Some(strings(line).unwrap_or_else(|| Opened::only(unescape(line))));
     }
     ENCODED.is_match(line).then(|| Opened::only(ENCODED.replace_all(line, decode).into_owned()))

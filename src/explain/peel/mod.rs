@@ -93,7 +93,18 @@ pub fn streams(text: &str) -> Vec<Stream> {
     open(text, &Line::default(), 0, &mut lines);
     prefix::learn(&mut lines);
     prefix::adopt(&mut lines);
+    prefix::merge_counters(&mut lines);
+    if is_newest_first(&lines) {
+        lines.reverse();
+    }
     sort(&lines)
+}
+
+/// Log viewers export the latest line first.
+fn is_newest_first(lines: &[Line]) -> bool {
+    let backwards = ["Version:", "Who:", "Operation:", "Path:"];
+    let starts = |(line, label): (&Line, &str)| line.body().trim_start().starts_with(label);
+    lines.windows(backwards.len()).any(|run| run.iter().zip(backwards).all(starts))
 }
 
 /// Splits `text`, which was found in `outer`, into lines without their wrappers.
@@ -114,6 +125,7 @@ fn open(text: &str, outer: &Line, depth: usize, out: &mut Vec<Line>) {
             at += part.len() + 1;
         }
     }
+    prefix::drop_line_numbers(&mut lines);
     for mut line in wrap::rejoin(lines) {
         let inside = |body| escape::open(body).or_else(|| wrap::unflatten(body).map(escape::Opened::only));
         match (depth < DEEPEST).then(|| inside(line.body())).flatten() {

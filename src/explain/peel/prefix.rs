@@ -1,6 +1,6 @@
 //! What stands at the start of each line: timestamps, levels, quoting, and the name of the writer.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::LazyLock;
 
 use regex::Regex;
@@ -125,6 +125,32 @@ pub fn adopt(lines: &mut [Line]) {
         if !wanted.is_empty() && name(&line.text[..line.text.floor_char_boundary(LONGEST_PREFIX)]).contains(&wanted) {
             lines[index - 1].tag = lines[index].tag.clone();
         }
+    }
+}
+
+/// Text that is copied from a CI system's page has each line's number on a line of its own.
+pub fn drop_line_numbers(lines: &mut Vec<Line>) {
+    let number = |(index, line): (usize, &Line)| Some((index, line.body().trim().parse::<u32>().ok()?));
+    let numbers: Vec<_> = lines.iter().enumerate().filter_map(number).collect();
+    let counting = numbers.windows(3).filter(|run| run.windows(2).all(|two| two[0].1.checked_add(1) == Some(two[1].1)));
+    let dropped: HashSet<usize> = counting.flatten().map(|(index, _)| *index).collect();
+    let mut indices = 0..;
+    lines.retain(|_| indices.next().is_some_and(|index| !dropped.contains(&index)));
+}
+
+/// Tags that differ only in their numbers, and never come again, are one writer's with a line number in them.
+pub fn merge_counters(lines: &mut [Line]) {
+    const FEWEST: usize = 5;
+    let shapes: Vec<String> = lines.iter().map(|line| shape(&line.tag).map(|(_, c)| c).collect()).collect();
+    let mut alike: HashMap<&str, (usize, HashSet<String>)> = HashMap::new();
+    for (line, shape) in lines.iter().zip(&shapes) {
+        let (count, tags) = alike.entry(shape).or_default();
+        *count += 1;
+        tags.insert(line.tag.clone());
+    }
+    alike.retain(|_, (count, tags)| *count >= FEWEST && tags.len() == *count);
+    for (line, shape) in lines.iter_mut().zip(&shapes).filter(|(_, shape)| alike.contains_key(shape.as_str())) {
+        line.tag.clone_from(shape);
     }
 }
 

@@ -104,7 +104,7 @@ fn labels(text: &Squeezed, from: usize, limit: usize) -> Vec<(&'static str, Rang
         if !is_near(text, last..start) {
             break;
         }
-        if text.is_capital(start) {
+        if text.is_capital(start) && !text.text[..end].ends_with("requestid:") {
             found.push((left[index], start..end));
             (left, last) = (&left[index + 1..], end);
         }

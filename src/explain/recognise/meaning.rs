@@ -93,6 +93,9 @@ fn classify(draft: &Draft, signs: &Signs, message: &str) -> (Kind, Reason) {
     // With no heading or label, the lines above may be about something else.
     let conflict = signs.reasons.iter().copied().find(is_conflict).filter(|_| draft.message.is_none());
     let stated = draft.label || draft.closing.is_some() || signs.backend.is_some();
+    // pg and HCP print a block with no path whatever went wrong. The others need a holder to have one.
+    let pathless = draft.block.as_ref().is_some_and(|block| block.path.is_none() && block.operation.is_some());
+    let blames_nobody = signs.backend == Some(Backend::Pg) || (pathless && draft.label && !message.is_empty());
     match conflict.or(signs.reason()) {
         Some(reason) if is_conflict(&reason) => (Kind::Held, reason),
         Some(Reason::WrongId) => (Kind::Held, Reason::Conflict),
@@ -103,8 +106,7 @@ fn classify(draft: &Draft, signs: &Signs, message: &str) -> (Kind, Reason) {
             (Kind::Held, Reason::Conflict)
         }
         Some(reason) => (Kind::NotALock, reason),
-        // pg prints a block whatever went wrong. The others need a holder to have one.
-        None if draft.block.is_some() && signs.backend != Some(Backend::Pg) => (Kind::Held, Reason::Conflict),
+        None if draft.block.is_some() && !blames_nobody => (Kind::Held, Reason::Conflict),
         None if draft.message_end().is_none() && (STUB.is_match(message) || !stated && !draft.inline) => {
             (Kind::Held, Reason::CutShort)
         }

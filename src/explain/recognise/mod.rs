@@ -80,6 +80,9 @@ const MARKS: &[(Mark, &str)] = &[
     (Mark::Edge, "\x1e"),
 ];
 
+/// How the s3 backend's messages start. A provider gives the same words, but not after "Error message:".
+const LOCKING_CALLS: [&str; 2] = ["operationerrordynamodb:putitem", "operationerrors3:putobject"];
+
 static MARKER: LazyLock<(AhoCorasick, Vec<Mark>)> = LazyLock::new(|| {
     let (marks, phrases): (Vec<_>, Vec<_>) =
         MARKS.iter().flat_map(|(mark, phrases)| phrases.split(' ').map(|phrase| (*mark, phrase))).unzip();
@@ -269,7 +272,7 @@ impl Reader<'_> {
             Draft { closing: Some(_), .. } => draft.message.is_some() || signs.reason().is_some(),
             _ if template => false,
             Draft { telltale: true, .. } => !message.starts_with("writing") || message.contains(".tflock"),
-            Draft { heading: None, .. } => false,
+            Draft { heading: None, .. } => draft.label && LOCKING_CALLS.iter().any(|call| message.starts_with(call)),
             Draft { label: true, .. } => true,
             // A heading that is a whole string is an entry in a list of errors to retry.
             Draft { inline: false, .. } if self.stream.origin(self.text.offset(draft.start)).quoted => false,

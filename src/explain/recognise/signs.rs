@@ -3,9 +3,11 @@
 use std::sync::LazyLock;
 
 use aho_corasick::AhoCorasick;
+use regex::Regex;
 
 use crate::explain::error::Backend::{self, *};
 use crate::explain::error::Reason::{self, *};
+use crate::explain::pattern;
 
 const SIGNS: &[(Option<Backend>, Option<Reason>, &str)] = &[
     (Some(Pg), Some(Conflict), "workspaceisalreadylocked"),
@@ -26,7 +28,7 @@ const SIGNS: &[(Option<Backend>, Option<Reason>, &str)] = &[
         Some(Denied),
         "authorizationpermissionmismatch authorizationfailure authorizationfailed keybasedauthenticationnotpermitted",
     ),
-    (Some(Azurerm), Some(Credentials), "aadsts serverfailedtoauthenticatetherequest invalidauthenticationinfo"),
+    (Some(Azurerm), Some(Credentials), "aadsts serverfailedtoauthenticatetherequest invalidauthenticationinfo azlogin"),
     (Some(Azurerm), Some(Missing), "containernotfound blobnotfound resourcegroupnotfound"),
     (
         Some(Azurerm),
@@ -42,7 +44,8 @@ const SIGNS: &[(Option<Backend>, Option<Reason>, &str)] = &[
         Some(S3),
         Some(Credentials),
         "expiredtoken unrecognizedclientexception invalidclienttokenid invalidaccesskeyid signaturedoesnotmatch \
-         invalidsignatureexception nocredentialproviders securitytokenincludedintherequest",
+         invalidsignatureexception nocredentialproviders securitytokenincludedintherequest \
+         ssoproviderinvalidtoken ssosessionhasexpired",
     ),
     (Some(S3), Some(Unreachable), "provisionedthroughputexceeded throttlingexception"),
     (Some(S3), Some(NoRecord), "nosuchkey nolockinfofoundfor retrievelockinfo:unexpectedendofjson"),
@@ -51,7 +54,8 @@ const SIGNS: &[(Option<Backend>, Option<Reason>, &str)] = &[
         Some(S3),
         None,
         "dynamodb operationerrors3 s3bucket locks3 lockings3 s3lock lockinfoforlockid arn:aws apierror \
-         requesterror:sendrequestfailed validationexception .amazonaws.com failedtodeletethelockfile",
+         requesterror:sendrequestfailed validationexception .amazonaws.com failedtodeletethelockfile \
+         missingregion",
     ),
     (Some(Gcs), Some(Conflict), "conditionnotmet googleapi:error412"),
     (Some(Gcs), Some(WrongId), "lockidshouldbenumerical"),
@@ -72,7 +76,11 @@ const SIGNS: &[(Option<Backend>, Option<Reason>, &str)] = &[
     (Some(Http), Some(Conflict), "httpremotestatealreadylocked"),
     (Some(Http), Some(Credentials), "endpointrequiresauth"),
     (Some(Http), Some(Denied), "endpointinvalidauth"),
-    (Some(Http), None, "httpremotestate unexpectedhttpresponsecode failedtolock: failedtounlock: /terraform/state/"),
+    (
+        Some(Http),
+        None,
+        "httpremotestate unexpectedhttpresponsecode failedtolock: failedtounlock: /terraform/state/ :lockhttp",
+    ),
     (
         Some(Local),
         Some(Conflict),
@@ -85,7 +93,7 @@ const SIGNS: &[(Option<Backend>, Option<Reason>, &str)] = &[
         Some(Local),
         None,
         ".lock.info failedtowritebackupfile couldnotwritelockinfo failedtoreadstatefile openterraform.tfstate \
-         open.terraform .currentid:",
+         open.terraform .currentid: mkdirterraform.tfstate.d .tfstate:permissiondenied",
     ),
     (Some(Remote), Some(Conflict), "workspacealreadylocked (lockid:\" lockedbyrun lockedbyuser lockedbyteam"),
     (Some(Remote), Some(WrongId), "doesnotmatchexistinglockid\""),
@@ -114,7 +122,7 @@ const SIGNS: &[(Option<Backend>, Option<Reason>, &str)] = &[
         Some(Unreachable),
         "dialtcp i/otimeout connectionrefused connectionreset nosuchhost deadlineexceeded handshaketimeout x509: \
          brokenpipe givingupafter databasesystemis terminatingconnection toomanyconnections toomanyclients \
-         proxyconnect responsewasnil networkisunreachable",
+         proxyconnect responsewasnil networkisunreachable internalerror internalservererror serviceunavailable",
     ),
     (None, Some(Interrupted), "contextcanceled requestcanceled"),
 ];
@@ -133,6 +141,12 @@ const STATUSES: [(&str, Reason); 10] = [
     ("503", Unreachable),
     ("504", Unreachable),
 ];
+
+/// What else a 409 can mean.
+const NO_CONFLICT: [&str; 5] = ["immutable", "beingdeleted", "blobarchived", "archivedblob", "accountisdisabled"];
+
+/// A state's address, which its owner may have given any words.
+static ADDRESS: LazyLock<Regex> = LazyLock::new(|| pattern(r#""(?:gs://|https?://|lock-tfstate-)[^"]*""#));
 
 struct Sign {
     backend: Option<Backend>,
@@ -173,9 +187,13 @@ impl Signs {
                     (sign(status).reason, next.reason),
                     (Some(Denied), Some(Credentials)) | (Some(Conflict), Some(WrongId | Lost))
                 ) && !next.status
-            }) || squeezed[status.end()..].contains("immutable")
+            }) || (sign(status).reason == Some(Conflict)
+                && NO_CONFLICT.iter().any(|word| squeezed[status.end()..].contains(word)))
         };
-        let telling = found.iter().filter(|found| !(sign(found).status && explained(found)));
+        let addresses: Vec<_> = ADDRESS.find_iter(squeezed).map(|address| address.range()).collect();
+        let in_address =
+            |found: &aho_corasick::Match| addresses.iter().any(|address| address.contains(&(found.end() - 1)));
+        let telling = found.iter().filter(|found| !(in_address(found) || (sign(found).status && explained(found))));
         Self {
             backend: found.iter().find_map(|found| sign(found).backend),
             reasons: telling.filter_map(|found| sign(found).reason).collect(),

@@ -217,10 +217,10 @@ impl Client {
         let (List { total_count: total, items }, linked) = self.json(&path, what).await?;
         // Neither a lost Link header nor a cap on the list may pass for its end.
         let more = linked || (items.len() == PAGE_SIZE && total > page * PAGE_SIZE);
-        if items.is_empty() && page > 1 && total > (page - 1) * PAGE_SIZE {
+        if items.is_empty() && (linked || (page > 1 && total > (page - 1) * PAGE_SIZE)) {
             return Err(self.remember(&path, cut_short(what)));
         }
-        Ok(Page { more: more && !items.is_empty(), items, total })
+        Ok(Page { more, items, total })
     }
 
     async fn all<T: DeserializeOwned>(&mut self, path: &str, what: &str) -> Result<Vec<T>, Failure> {

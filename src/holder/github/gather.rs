@@ -269,10 +269,10 @@ fn sightings(jobs: &[Job], run: &Run, idle: Option<&OwnJob>) -> Vec<Sighting> {
     let idle = idle.filter(|own| jobs.iter().filter(|job| own.is(job)).count() == 1);
     let mut jobs: Vec<_> = jobs.iter().collect();
     jobs.sort_by_key(|job| (job.run_attempt, job.id));
-    // A partial re-run copies the jobs that it does not repeat, times and all.
+    // A partial re-run copies the jobs that it does not repeat, with their times but not always their runners.
     let mut attempts = HashMap::new();
     jobs.retain(|job| {
-        let first = attempts.entry((&job.name, job.started_at, job.end(), job.runner())).or_insert(job.run_attempt);
+        let first = attempts.entry((&job.name, job.started_at, job.end())).or_insert(job.run_attempt);
         job.end().is_none() || *first == job.run_attempt
     });
     let sighting = |job: &Job| Sighting {

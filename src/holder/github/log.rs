@@ -3,6 +3,7 @@
 use std::sync::LazyLock;
 
 use aho_corasick::AhoCorasick;
+use jiff::Timestamp;
 
 #[derive(Debug, Clone, PartialEq, Eq, Default)]
 pub struct Log {
@@ -12,6 +13,8 @@ pub struct Log {
     pub names_a_machine: bool,
     /// Terraform did something that it does only once it has a lock.
     pub worked: bool,
+    /// When Terraform last said that it was acquiring a lock, unless it was then refused.
+    pub asked_at: Option<Timestamp>,
     pub refused: bool,
     pub killed: bool,
     pub timed_out: bool,
@@ -49,6 +52,9 @@ const SIGNS: &[(&str, Sign)] = &[
     (": Still modifying...", Sign::Work),
     (": Still destroying...", Sign::Work),
     (": Still reading...", Sign::Work),
+    (": Creation complete after ", Sign::Work),
+    (": Modifications complete after ", Sign::Work),
+    (": Destruction complete after ", Sign::Work),
     (" will perform the following actions:", Sign::Work),
     ("Releasing state lock", Sign::Work),
     ("Error acquiring the state lock", Sign::Refused),
@@ -70,11 +76,15 @@ const SIGNS: &[(&str, Sign)] = &[
 
 /// Longer than any sign, with a machine's name after it.
 const LOOKAHEAD: usize = 512;
+/// Enough for the time at the start of a sign's line, and a wrapper's prefix.
+const LOOKBEHIND: usize = 256;
 
 #[derive(Default)]
 pub struct Scanner {
     log: Log,
     unread: Vec<u8>,
+    /// The last of the bytes before those.
+    behind: Vec<u8>,
     /// Steps have begun, so the lines are no longer the runner's alone.
     in_steps: bool,
     /// The latest Terraform was still asking for the lock.
@@ -98,13 +108,15 @@ impl Scanner {
             LazyLock::new(|| AhoCorasick::new(SIGNS.iter().map(|(text, _)| text)).expect("a few short patterns"));
         let mut bytes = std::mem::take(&mut self.unread);
         for found in FINDER.find_iter(&bytes).take_while(|found| found.start() < end) {
-            self.note(SIGNS[found.pattern()].1, &bytes[found.end()..]);
+            self.note(SIGNS[found.pattern()].1, &bytes[..found.start()], &bytes[found.end()..]);
         }
+        self.behind = [&self.behind, tail(&bytes[..end])].concat();
+        self.behind.drain(..self.behind.len().saturating_sub(LOOKBEHIND));
         bytes.drain(..end);
         self.unread = bytes;
     }
 
-    fn note(&mut self, sign: Sign, rest: &[u8]) {
+    fn note(&mut self, sign: Sign, before: &[u8], rest: &[u8]) {
         let log = &mut self.log;
         match sign {
             Sign::Machine if self.in_steps || log.names_a_machine => {}
@@ -115,9 +127,9 @@ impl Scanner {
                 log.machine.take_if(|name| name.is_empty() || name.contains("***"));
             }
             Sign::Step => self.in_steps = true,
-            Sign::Acquiring => self.asking = true,
+            Sign::Acquiring => (log.asked_at, self.asking) = (line_time(&[&self.behind, tail(before)].concat()), true),
             Sign::Work => (log.worked, self.asking) = (true, false),
-            Sign::Refused => (log.refused, self.asking) = (true, true),
+            Sign::Refused => (log.refused, log.asked_at, self.asking) = (true, None, true),
             Sign::Orphan => log.worked |= !self.asking,
             Sign::Killed => log.killed = true,
             Sign::TimedOut => log.timed_out = true,
@@ -125,6 +137,16 @@ impl Scanner {
             Sign::CleanedUp => log.cleaned_up = true,
         }
     }
+}
+
+fn tail(bytes: &[u8]) -> &[u8] {
+    &bytes[bytes.len().saturating_sub(LOOKBEHIND)..]
+}
+
+/// The time that the runner put at the start of the last line of `text`.
+fn line_time(text: &[u8]) -> Option<Timestamp> {
+    let line = tail(text).rsplit(|byte| *byte == b'\n').next()?;
+    str::from_utf8(line.split(|byte| *byte == b' ').next()?).ok()?.parse().ok()
 }
 
 #[cfg(test)]
@@ -151,6 +173,16 @@ mod tests {
         for chunk in [1, 7, 511, 512, 513, 4_096] {
             assert_eq!(scan(&text, chunk), expected, "in chunks of {chunk}");
         }
+    }
+
+    #[test]
+    fn the_time_of_asking_is_its_lines_and_a_refusal_voids_it() {
+        let (time, filler) = ("2026-01-20T09:42:40.4000000Z", "x".repeat(700));
+        let text = format!("{filler}\n{time} [vpc] tofu: Acquiring state lock.\n{filler}");
+        for chunk in [1, 7, 511, 4_096] {
+            assert_eq!(scan(&text, chunk).asked_at, Some(time.parse().unwrap()), "in chunks of {chunk}");
+        }
+        assert_eq!(scan(&format!("{text}Error acquiring the state lock"), 64).asked_at, None);
     }
 
     #[test]

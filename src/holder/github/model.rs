@@ -154,7 +154,15 @@ impl Job {
 
     /// On one of GitHub's standard runners. The API does not tell its larger runners from self-hosted ones.
     pub fn is_hosted(&self) -> bool {
-        self.runner_group_name.as_deref() == Some("GitHub Actions") && !self.has_label("self-hosted")
+        let named_so = match self.runner_group_name.as_deref().filter(|group| !group.is_empty()) {
+            Some(group) => group == "GitHub Actions",
+            // The group may be null. The runners in it are numbered.
+            None => self
+                .runner()
+                .and_then(|name| name.strip_prefix("GitHub Actions "))
+                .is_some_and(|number| number.parse::<u64>().is_ok()),
+        };
+        named_so && !self.has_label("self-hosted")
     }
 
     /// Whether `runs-on` has a label that begins so.

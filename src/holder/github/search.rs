@@ -64,7 +64,7 @@ impl Search<'_> {
         let is_witness = |seen: &&Sighting| {
             seen.ran_at(self.trace.taken, self.machine.slack())
                 && seen.is_tied_to(self.machine)
-                && seen.strands_a_lock(!self.scope.workflows.is_empty())
+                && seen.strands_a_lock(self.trace.taken, !self.scope.workflows.is_empty())
         };
         let mut witnesses: Vec<_> = all.iter().copied().filter(is_witness).collect();
         witnesses.sort_by_key(|seen| std::cmp::Reverse(seen.job.end().unwrap_or(facts.now)));

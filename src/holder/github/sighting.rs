@@ -11,6 +11,9 @@ use crate::holder::hosts;
 pub const GRACE: SignedDuration = SignedDuration::from_secs(60);
 pub const GRACE_IF_LOST: SignedDuration = SignedDuration::from_mins(30);
 
+/// Terraform says that it is acquiring the lock 0.4 seconds after it began to. One machine's clock dates both.
+const ASKING_DELAY: SignedDuration = SignedDuration::from_secs(2);
+
 /// A job, with all that is known of it.
 #[derive(Debug, Clone)]
 pub struct Sighting {
@@ -59,9 +62,11 @@ impl Sighting {
     /// The runner saw the job out. One that lost contact also reads `completed`.
     pub fn ended_in_contact(&self) -> bool {
         match self.job.steps().last() {
+            // Only a runner can report success, whatever the list of steps has caught up with.
+            _ if self.job.concluded("success") => true,
             Some(step) => step.name == "Complete job" && step.conclusion.as_deref() == Some("success"),
             // GitHub may leave out the steps, as it does for earlier attempts.
-            None => self.job.concluded("success") || self.log().is_some_and(|log| log.cleaned_up),
+            None => self.log().is_some_and(|log| log.cleaned_up),
         }
     }
 
@@ -137,9 +142,11 @@ impl Sighting {
     }
 
     /// It ended badly with Terraform at work. With no log, the word of whoever named its workflow stands in.
-    pub fn strands_a_lock(&self, workflows_named: bool) -> bool {
+    pub fn strands_a_lock(&self, taken: Timestamp, workflows_named: bool) -> bool {
+        // A Terraform that waits prints the same line, but only the holder's first attempt is the lock's date.
+        let dates_the_lock = |asked: Timestamp| (taken..=shift(taken, ASKING_DELAY)).contains(&asked);
         let at_work = match &self.log {
-            Logged::Read(log) => log.worked,
+            Logged::Read(log) => log.worked || log.asked_at.is_some_and(dates_the_lock),
             Logged::Gone => workflows_named,
             Logged::Unread => workflows_named && self.idle_here,
         };

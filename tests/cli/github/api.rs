@@ -115,6 +115,16 @@ fn deleting_a_run_between_two_pages_does_not_hide_another() {
 }
 
 #[test]
+fn an_empty_page_with_a_next_one_is_not_the_end() {
+    let scene = common_case();
+    let page = Response::new(200, r#"{"total_count": 121, "workflow_runs": []}"#);
+    let page = page.with_header("link", r#"<https://github.test/next>; rel="next""#);
+    let mut page = Some(page);
+    scene.github.before(move |call, _| page.take_if(|_| call.path.contains("acme/apps")));
+    scene.tflatch(&["inspect", "--github-repo", "acme/apps"]).run().exits(UNKNOWN).says("before its stated length");
+}
+
+#[test]
 fn a_reply_that_is_short_or_strange_is_a_gap() {
     let scene = common_case();
     scene.add_past(120, 2);

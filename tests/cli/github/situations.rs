@@ -259,6 +259,37 @@ fn each_way_of_being_cut_short_explains_a_lock() {
 }
 
 #[test]
+fn a_job_cancelled_before_its_first_resource_explains_only_a_lock_of_that_very_moment() {
+    let scene = Scene::locked_by(HOSTED);
+    let output = "Acquiring state lock. This may take a few moments...\nTerminate orphan process: pid (7) (terraform)";
+    // The stand-in dates every line at its job's start.
+    for (asked, code) in [(1, FINISHED), (-10, UNKNOWN), (10, UNKNOWN)] {
+        scene.github.clear();
+        scene.deploy([Job::started("plan", asked).ended(120, "cancelled").printing(output)]);
+        scene.inspect().exits(code);
+    }
+}
+
+#[test]
+fn what_github_may_leave_out_is_no_obstacle() {
+    let scene = Scene::locked_by(HOSTED);
+    let linted = lint(-30).ended(30, "success");
+    let copy = Job { nulls: &["runner_id", "runner_name", "runner_group_name"], ..linted.copied_to(2) };
+    let verdicts = [
+        vec![Job { nulls: &["runner_group_name"], ..cancelled_apply() }],
+        // Its last step never got a conclusion.
+        vec![cancelled_apply(), Job { lost_contact: true, ..linted.clone() }],
+        vec![cancelled_apply(), linted, copy],
+    ]
+    .map(|jobs| {
+        scene.github.clear();
+        scene.deploy(jobs);
+        scene.tflatch(&["inspect", "--json"]).run().json()["holder"]["verdict"].clone()
+    });
+    assert_eq!(verdicts, ["finished"; 3]);
+}
+
+#[test]
 fn a_job_with_no_log_explains_a_lock_only_in_a_named_workflow() {
     let scene = Scene::locked_by(HOSTED);
     scene.deploy([Job { output: None, ..cancelled_apply() }]);

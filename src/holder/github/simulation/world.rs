@@ -123,6 +123,7 @@ impl TrueJob {
             names_a_machine: machine.is_some(),
             machine: machine.filter(|_| !self.name_masked),
             worked: self.worked,
+            asked_at: None,
             refused: !self.worked,
             killed: self.ending == Ending::Killed,
             timed_out: false,

@@ -37,6 +37,8 @@ pub struct Job {
     /// Its Terraform step was cancelled, whether or not the job has ended.
     pub step_cancelled: bool,
     pub shows_steps: bool,
+    /// Fields that are null for it, as GitHub's description allows.
+    pub nulls: &'static [&'static str],
     /// What its steps printed. `None` if the log is gone.
     pub output: Option<String>,
 }
@@ -57,6 +59,7 @@ impl Job {
             lost_contact: false,
             step_cancelled: false,
             shows_steps: true,
+            nulls: &[],
             output: Some(AT_WORK.into()),
         }
     }
@@ -111,6 +114,7 @@ impl Job {
         if self.shows_steps && self.runner.is_some() {
             job["steps"] = json!(steps);
         }
+        self.nulls.iter().for_each(|field| job[field] = Value::Null);
         Description::shared().object("job", job)
     }
 

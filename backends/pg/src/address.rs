@@ -93,12 +93,17 @@ impl Place {
             return Err(Error::config("the schema, table or workspace name has a zero byte")
                 .hint("Check schema_name, table_name and the workspace."));
         }
-        Ok(Self { table, workspace: config.workspace.clone(), tool: config.tool })
+        Ok(Self { table, workspace: config.workspace.clone(), tool: tool(config) })
     }
 
     pub fn state(&self, connection: &Connection) -> State {
         Namer::new(connection, &self.table).state(&self.workspace)
     }
+}
+
+/// OpenTofu 1.10 and later save `index_name` even when it is unset, and no other tool can then run in that directory.
+pub fn tool(config: &Config) -> Option<Tool> {
+    config.tool.or(config.settings.iter().any(|(name, _)| name == "index_name").then_some(Tool::OpenTofu))
 }
 
 /// Names the states of one table.

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 
 use tflatch_core::{DEFAULT_WORKSPACE, Entry, Error, Extent, Listing, Result, Selection, Tool};
 
-use crate::address::{Namer, Place, Table, stored};
+use crate::address::{self, Namer, Place, Table, stored};
 use crate::client::Database;
 use crate::error;
 use crate::holds::{Hold, Snapshot};
@@ -89,7 +89,7 @@ pub async fn list(database: &Database, selections: &[Selection]) -> Result<Listi
     for StateTable { table, readable, .. } in &tables {
         match (patterns.iter().position(|pattern| pattern.covers(table)), readable) {
             (Some(selection), true) => {
-                let (tool, namer) = (selections[selection].config.tool, Namer::new(connection, table));
+                let (tool, namer) = (address::tool(&selections[selection].config), Namer::new(connection, table));
                 listed.insert(table, Listed { selection, tool, namer, entries: Vec::new() });
             }
             (Some(selection), false) if failures.iter().all(|(failed, _)| *failed != selection) => {

@@ -43,7 +43,8 @@ fn terraforms_first_apply_in_another_schema_is_named_as_the_blocker() {
     afar.says("Terraform's creation lock").says("newcomer.states");
 
     tofu.plan().exits(0);
-    tofu.tflatch(&["inspect", "--json"]).run().says("It blocks Terraform, and OpenTofu before 1.10");
+    tofu.tflatch(&["verify"]).run().exits(0).says("only the other tool heeds");
+    tofu.command(Tool::Terraform.path()).args(["plan", "-no-color"]).run().exits(1).never_says("state lock");
     holder.finish();
     inspect(&blocked, 0);
 }

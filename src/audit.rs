@@ -35,6 +35,8 @@ pub struct Attempt {
     pub target: Place,
     pub lock: LockReport,
     pub verdict: Verdict,
+    /// The page of the job that held the lock.
+    pub holder_url: Option<String>,
     pub evidence: Vec<String>,
     pub assumptions: Vec<String>,
     /// The reason given with `--attest`.
@@ -92,6 +94,7 @@ impl Attempt {
             },
             lock: LockReport::new(judged),
             verdict: judged.finding.verdict(),
+            holder_url: judged.finding.url.clone(),
             evidence: judged.finding.evidence.clone(),
             assumptions: judged.finding.assumptions.clone(),
             attestation: attestation.map(|attestation| attestation.reason.clone()),

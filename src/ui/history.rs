@@ -38,6 +38,7 @@ fn entry(screen: &mut Screen, attempt: &Attempt) {
     let parts = [Some(lock.id.clone()), lock.operation.clone(), who(lock)];
     screen.fact("Lock", [parts.into_iter().flatten().collect::<Vec<_>>().join(", ")]);
     screen.fact("Verdict", [verdict(attempt.verdict)].into_iter().chain(attempt.evidence.iter().map(String::as_str)));
+    screen.fact("Holder", &attempt.holder_url);
     screen.fact("Attested", attempt.attestation.as_ref().map(|reason| format!("{reason}{breaking}")));
     screen.fact("Error", &attempt.error);
 }

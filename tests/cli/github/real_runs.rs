@@ -27,7 +27,7 @@ fn a_cancelled_apply_is_found_and_unlocked_from_a_laptop() {
     let url = run.jobs[0].url(&run);
     scene.project.tflatch(&["unlock"]).on_terminal().answer("yes").exits(0).says(&url);
     scene.project.plan().exits(0);
-    scene.project.tflatch(&["history", "--json"]).run().exits(0).says("Deploy #812");
+    scene.project.tflatch(&["history", "--json"]).run().exits(0).says("Deploy #812").says("/actions/runs/");
 }
 
 #[test]

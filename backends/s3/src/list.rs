@@ -13,7 +13,7 @@ use crate::place::{DEFAULT_PREFIX, LOCK_SUFFIX, Place};
 use crate::probe::SCRATCH_MARK;
 use crate::read::read;
 use crate::scope::Scope;
-use crate::settings::NO_TABLE_READ;
+use crate::settings::{NO_TABLE_READ, SAY_WHERE};
 
 /// Ends the `LockID` of the item in which Terraform keeps a state's digest.
 const DIGEST_SUFFIX: &str = "-md5";
@@ -97,6 +97,14 @@ pub async fn list(client: &Client, selections: &[Selection]) -> Result<Listing> 
     let mut reads = stream::iter(reads).buffered(CONCURRENT_READS);
     while let Some((locks, state, index)) = reads.next().await {
         listing.add(state, index, locks);
+    }
+    // As for one state, finding no lock file shows nothing until we are told that lock files are what is used.
+    for (index, _) in readable.iter().filter(|(_, scope)| scope.locking.unstated) {
+        let mut own = listing.entries.iter().filter(|entry| entry.selection == *index).peekable();
+        if own.peek().is_some() && own.all(|entry| entry.locks.is_empty()) {
+            let message = "there is no lock file, but its states may be locked in a DynamoDB table";
+            listing.failures.push((*index, Error::config(message).hint(SAY_WHERE)));
+        }
     }
     Ok(listing)
 }

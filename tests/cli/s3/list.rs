@@ -147,3 +147,13 @@ fn what_cannot_be_read_is_a_failure_that_hides_nothing_else() {
     std::fs::write(machine.home().join("infra/b/backend.tf"), format!("terraform {{\n{block}\n}}\n")).unwrap();
     fails_alone("no such table");
 }
+
+#[test]
+fn an_address_that_names_no_table_does_not_pass_for_unlocked() {
+    let (machine, fixture) = (Machine::new(), tflatch_lab::S3DynamoDb::create());
+    let project = fixture.project(&machine, Tool::Terraform, "prod");
+    project.hold().kill();
+    let list = || project.tflatch(&["list", "--check"]).arg(format!("s3://{}", fixture.name));
+    list().run().exits(1).says("-c dynamodb_table=NAME");
+    list().args(["-c", "use_lockfile=true"]).run().exits(0);
+}

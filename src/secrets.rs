@@ -1,9 +1,17 @@
 //! Keeps secrets that were typed on the command line out of anything that repeats it.
 
+use std::sync::LazyLock;
+
 const MASK: &str = "***";
+
+static STRAYS: LazyLock<Vec<String>> =
+    LazyLock::new(|| strays(std::env::args_os().map(|word| word.to_string_lossy().into_owned())));
 
 /// An argument with its secret masked, whether it is an address, a `NAME=VALUE` or a flag with either.
 pub fn masked(argument: &str) -> String {
+    if STRAYS.iter().any(|stray| stray == argument) {
+        return MASK.to_owned();
+    }
     if argument.starts_with('-') {
         let flag_end = if argument.starts_with("--") { argument.find('=').map(|at| at + 1) } else { Some(2) };
         return match flag_end.and_then(|end| argument.split_at_checked(end)) {
@@ -13,6 +21,21 @@ pub fn masked(argument: &str) -> String {
         };
     }
     masked_value(argument)
+}
+
+/// The words that a space has parted from the name of a secret, as in `-c token= VALUE`.
+fn strays(words: impl Iterator<Item = String>) -> Vec<String> {
+    let words: Vec<_> = words.filter(|word| word != "=").collect();
+    let wants_value = |word: &str| {
+        is_secret_name(word.strip_suffix('=').unwrap_or(word)) && (word.ends_with('=') || !word.contains('='))
+    };
+    // Masking a flag or a short word would garble a usage message.
+    let could_be_secret = |word: &str| word.len() >= 8 && !word.starts_with("--");
+    words
+        .windows(2)
+        .filter(|pair| wants_value(&pair[0]) && could_be_secret(&pair[1]))
+        .map(|pair| pair[1].clone())
+        .collect()
 }
 
 fn masked_value(text: &str) -> String {
@@ -53,7 +76,18 @@ fn holds_secret(text: &str) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use super::masked;
+    use super::{masked, strays};
+
+    #[test]
+    fn a_value_parted_from_its_name_is_still_a_secret() {
+        let strays = |line: &str| strays(line.split(' ').map(str::to_owned));
+        for line in ["-c token= hunter22", "-c token = hunter22", "-c access_key hunter22", "--password hunter22"] {
+            assert_eq!(strays(line), ["hunter22"], "{line}");
+        }
+        for line in ["-c token=x envs/prod", "-c key=my_token envs/prod", "-c token= --dry-run", "-c key= envs/prod"] {
+            assert!(strays(line).is_empty(), "{line}");
+        }
+    }
 
     #[test]
     fn secrets_are_masked_in_every_form_of_argument() {

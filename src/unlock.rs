@@ -65,7 +65,7 @@ pub async fn unlock(
         return Ok(Unlocked { outcome, still_locked: !inspection.locks.is_empty(), inspection });
     }
 
-    let known: Vec<_> = inspection.locks.iter().map(|judged| judged.lock.id.clone()).collect();
+    let known: Vec<_> = inspection.locks.iter().map(|judged| judged.lock.first_id().to_owned()).collect();
     let mut run = Run { inspector, request, log, known, warnings: Vec::new(), still_locked: true };
     let mut outcome = Outcome::AlreadyFree;
     let chosen = request.chosen(&inspection);
@@ -158,7 +158,7 @@ impl Run<'_> {
 
     /// The second read decides, not the answer to the release.
     fn verify(&mut self, lock: &Lock, released: Result<Released>, locks: &[Lock]) -> Result<Outcome> {
-        let remains = locks.iter().any(|other| other.id == lock.id);
+        let remains = locks.iter().any(|other| other.first_id() == lock.first_id());
         match released {
             Ok(Released::Changed) => return Ok(self.untouched(lock, locks)),
             Ok(Released::Sent { warnings }) => self.warnings.extend(warnings),
@@ -174,7 +174,7 @@ impl Run<'_> {
 
     /// The outcome when `lock` turned out not to be as it was read.
     fn untouched(&mut self, lock: &Lock, locks: &[Lock]) -> Outcome {
-        if locks.iter().any(|other| other.id == lock.id) {
+        if locks.iter().any(|other| other.first_id() == lock.first_id()) {
             self.warnings.push(
                 "The lock or its state was written to after it was judged, so something is at work on it.".into(),
             );
@@ -184,7 +184,7 @@ impl Run<'_> {
     }
 
     fn has_newer(&self, locks: &[Lock]) -> bool {
-        locks.iter().any(|lock| !self.known.contains(&lock.id))
+        locks.iter().any(|lock| self.known.iter().all(|id| id != lock.first_id()))
     }
 }
 

@@ -21,6 +21,12 @@ pub fn judge(case: &Case<'_>, machine: &Machine) -> Finding {
         None => Finding::new(Stance::CannotTell, "The lock does not say who took it."),
     };
     let mut finding = without_a_process.clone();
+    if let Some(pid) = lock.record().and_then(Record::releaser).filter(|_| finding.stance == Stance::CannotTell) {
+        finding.evidence.push(format!(
+            "Another tflatch, pid {pid} there, took the lock over in order to release it, and may still be at work. \
+             An attestation must be about that process, and name the lock by its new ID."
+        ));
+    }
     let mut waiting = Vec::new();
     for process in suspects(machine) {
         match weigh(case, process, machine) {

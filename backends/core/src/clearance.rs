@@ -53,7 +53,8 @@ impl Clearance {
         attestation: Option<&Attestation>,
         actor: &Actor,
     ) -> Result<Self, Refusal> {
-        let attestation = attestation.filter(|attestation| lock.is_named(&attestation.lock_id));
+        // Not `is_named`: a word on the first holder says nothing of a tflatch that has since taken the lock over.
+        let attestation = attestation.filter(|attestation| lock.id.eq_ignore_ascii_case(&attestation.lock_id));
         match (verdict, attestation) {
             (Verdict::Running, _) => Err(Refusal::Running),
             (Verdict::Unknown, None) => Err(Refusal::Unknown),

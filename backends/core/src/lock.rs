@@ -8,7 +8,7 @@ use crate::{Likeness, Record, State, StateKey, Who};
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Lock {
     /// The record's ID. Where there is none, a token that is stable for this lock, differs for the next,
-    /// and does not look like a UUID.
+    /// and does not look like a UUID. A takeover by tflatch is a new holder, so it adds a mark of its own.
     pub id: String,
     pub holding: Holding,
     pub suspects: Suspects,
@@ -98,8 +98,12 @@ pub enum Release {
 impl Lock {
     /// A lock on `state` alone that can be released exactly.
     pub fn new(id: impl Into<String>, holding: Holding, state: &State) -> Self {
+        let takeover = match &holding {
+            Holding::Record(record) => record.takeover_mark(),
+            _ => None,
+        };
         Self {
-            id: id.into(),
+            id: id.into() + &takeover.unwrap_or_default(),
             holding,
             suspects: Suspects::only(state),
             last_write: None,
@@ -109,9 +113,17 @@ impl Lock {
         }
     }
 
+    /// The ID that the lock had before any tflatch took it over in order to release it.
+    pub fn first_id(&self) -> &str {
+        match &self.holding {
+            Holding::Record(record) if record.releaser().is_some() => &record.id,
+            _ => &self.id,
+        }
+    }
+
     /// Whether a person who typed `id` meant this lock.
     pub fn is_named(&self, id: &str) -> bool {
-        self.id.eq_ignore_ascii_case(id)
+        self.id.eq_ignore_ascii_case(id) || self.first_id().eq_ignore_ascii_case(id)
     }
 
     /// Whether this is the lock that was read `earlier`, with nothing written under it since.

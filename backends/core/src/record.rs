@@ -65,6 +65,11 @@ impl Record {
         (self.operation.as_deref() == Some(RELEASING)).then_some(pid)
     }
 
+    /// Tells one takeover of a lock from another.
+    pub(crate) fn takeover_mark(&self) -> Option<String> {
+        Some(format!("-tflatch-{}-{:x}", self.releaser()?, self.created.unwrap_or_default().as_microsecond()))
+    }
+
     /// `apply` for `OperationTypeApply`.
     pub fn operation_name(&self) -> Option<String> {
         let operation = self.operation.as_deref()?;
@@ -89,15 +94,36 @@ impl<'a> Who<'a> {
 
 /// Drops the query and user information from each URL in `text`. OpenTofu writes a SAS token into `Path`.
 pub fn without_secrets(text: &str) -> String {
-    let clean = |word: &str| {
-        let Some((scheme, rest)) = word.split_once("://") else {
-            let signed = word.split_once('?').filter(|(_, query)| query.contains("sig="));
-            return signed.map_or(word, |(path, _)| path).to_owned();
-        };
-        let rest = rest.split_once('?').map_or(rest, |(before, _)| before);
-        let host_end = rest.find('/').unwrap_or(rest.len());
-        let host_start = rest[..host_end].rfind('@').map_or(0, |at| at + 1);
-        format!("{scheme}://{}", &rest[host_start..])
+    let clean = |spaced: &str| {
+        let word = spaced.trim_end();
+        word_without_secrets(word) + &spaced[word.len()..]
     };
-    text.split(' ').map(clean).collect::<Vec<_>>().join(" ")
+    text.split_inclusive(char::is_whitespace).map(clean).collect()
+}
+
+fn word_without_secrets(word: &str) -> String {
+    let signed = word.split_once('?').filter(|(_, query)| query.to_ascii_lowercase().contains("sig="));
+    let mut pieces = word.split("://");
+    let mut kept = pieces.next().unwrap_or_default().to_owned();
+    if let Some((path, _)) = signed.filter(|(path, _)| path.len() < kept.len()) {
+        return path.to_owned();
+    }
+    for url in pieces {
+        let place = url.split('?').next().unwrap_or_default();
+        kept += "://";
+        kept += place.get(host_start(url)..).unwrap_or_default();
+        if place != url {
+            break;
+        }
+    }
+    kept
+}
+
+/// Where the user information ends, in a URL without its scheme.
+fn host_start(url: &str) -> usize {
+    let authority = url.split(['/', '?']).next().unwrap_or_default();
+    let is_port = |text: &str| !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit());
+    // People leave `/`, `?` and `@` in a password unescaped.
+    let has_password = !authority.starts_with('[') && authority.split_once(':').is_some_and(|(_, rest)| !is_port(rest));
+    if has_password { url } else { authority }.rfind('@').map_or(0, |at| at + 1)
 }

@@ -37,7 +37,8 @@ impl Call<'_> {
         let said = match (code, failure.message()) {
             ("", _) => format!("{server} answered with HTTP status {status}"),
             (_, None) => code.to_owned(),
-            (_, Some(message)) => format!("{code}: {}", message.chars().take(600).collect::<String>()),
+            // Later lines can quote the request, session token and all.
+            (_, Some(message)) => format!("{code}: {}", message.trim().lines().next().unwrap_or_default()),
         };
         let bucket_region = response.headers().get("x-amz-bucket-region");
         match (code, status) {
@@ -108,5 +109,6 @@ pub fn redact(error: Error, config: &Config) -> Error {
     // A placeholder such as "test" would match ordinary words.
     let secrets = settings.chain(variables).filter(|secret| secret.len() >= 8);
     let message = secrets.fold(without_secrets(&error.message), |text, secret| text.replace(&secret, "[secret]"));
-    Error { message, ..error }
+    // Cut only now, since part of a secret would not have been found.
+    Error { message: message.chars().take(800).collect(), ..error }
 }

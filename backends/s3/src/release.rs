@@ -21,7 +21,7 @@ pub async fn release(client: &Client, place: &Place, locking: &Locking, clearanc
     let lock = clearance.lock();
     let client = &client.without_retries();
     let file = Object { client, locking, bucket: &place.bucket, key: place.lock_file() };
-    let takeover = || Record::releasing_json(&lock.id, clearance.actor(), Timestamp::now());
+    let takeover = || Record::releasing_json(lock.first_id(), clearance.actor(), Timestamp::now());
     // Settled first, so that a refusal leaves both halves as they were.
     let plan = match lock.handle(ETAG) {
         Some(etag) => Some((etag, probe::method(&file, &takeover()).await?)),

@@ -221,7 +221,8 @@ fn a_second_tflatch_sees_the_first_as_a_live_holder_and_clears_up_when_it_is_kil
     let first = unlock_until_the_delete(&fixture, &project);
 
     let second = report(attested(&project, &id), 4);
-    assert_eq!((&second["holder"]["pid"], &second["lock"]["id"]), (&json!(first.pid()), &json!(id)));
+    assert_eq!(second["holder"]["pid"], json!(first.pid()));
+    assert!(second["lock"]["id"].as_str().unwrap().starts_with(&format!("{id}-tflatch-")), "{second:#}");
     report(project.on(&Machine::new()).tflatch(&["unlock", "--yes"]), 5);
     project.plan_is_blocked().says("tflatch-unlock");
 

@@ -2,9 +2,11 @@
 #![cfg(target_os = "linux")]
 
 mod azurerm;
+mod campaign;
 mod contract;
 mod docs;
 mod explain;
+mod faults;
 mod github;
 mod holder;
 mod lab;
@@ -15,5 +17,6 @@ mod output;
 mod pg;
 #[cfg(feature = "s3")]
 mod s3;
+mod secrets;
 mod support;
 mod targets;

@@ -21,6 +21,7 @@
 #![cfg(unix)]
 
 mod authority;
+pub mod campaign;
 mod command;
 pub mod entra;
 pub mod fixtures;
@@ -31,6 +32,7 @@ mod net;
 mod process;
 mod project;
 mod scratch;
+pub mod site;
 pub mod tools;
 
 use std::time::{Duration, Instant};

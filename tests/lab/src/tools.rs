@@ -95,12 +95,12 @@ pub fn dir(package: &str) -> PathBuf {
 /// Builds this checkout's binary, for the lab's entry point. Tests are given its path by Cargo.
 pub fn build_tflatch() -> PathBuf {
     // With the example, dependencies keep the features that they were just built with.
-    build(&["--bin", "tflatch", "--example", "lab"])
+    build("tflatch", &["--bin", "tflatch", "--example", "lab"])
 }
 
 /// Builds the binary as `cargo install` does.
 pub fn build_release() -> PathBuf {
-    build(&["--release", "--locked", "--package", "tflatch"])
+    build("tflatch", &["--release", "--locked", "--package", "tflatch"])
 }
 
 /// Cargo, in the checkout.
@@ -116,11 +116,11 @@ pub fn cargo() -> Command {
     cargo
 }
 
-fn build(args: &[&str]) -> PathBuf {
+pub(crate) fn build(binary: &str, args: &[&str]) -> PathBuf {
     let build = ["build", "--message-format=json-render-diagnostics"];
     let messages = run(cargo().args(build).args(args).stderr(Stdio::inherit()));
     let mut messages = messages.lines().filter_map(|line| serde_json::from_str::<serde_json::Value>(line).ok());
-    let built = messages.find(|message| message["target"]["name"] == "tflatch" && message["executable"].is_string());
+    let built = messages.find(|message| message["target"]["name"] == binary && message["executable"].is_string());
     built.expect("cargo names the binary")["executable"].as_str().unwrap().into()
 }
 

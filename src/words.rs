@@ -34,9 +34,7 @@ pub fn count(number: usize, noun: &str) -> String {
 
 /// The few of `names` that are most like `wanted`, for a hint.
 pub fn nearest(mut names: Vec<String>, wanted: &str) -> String {
-    names.sort_by_cached_key(|name| {
-        (strsim::damerau_levenshtein(&name.to_lowercase(), &wanted.to_lowercase()), name.clone())
-    });
+    tflatch_core::nearest_first(&mut names, wanted);
     names.dedup();
     names.truncate(5);
     names.join(", ")

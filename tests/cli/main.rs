@@ -10,12 +10,9 @@ mod faults;
 mod github;
 mod holder;
 mod lab;
-#[cfg(feature = "local")]
 mod local;
 mod output;
-#[cfg(feature = "pg")]
 mod pg;
-#[cfg(feature = "s3")]
 mod s3;
 mod secrets;
 mod support;

@@ -29,7 +29,7 @@ pub fn first_line(text: &str) -> String {
 
 /// A hint that lists the `names` most like `wanted`.
 pub fn with_near_names(error: Error, kind: &str, wanted: &str, mut names: Vec<String>) -> Error {
-    names.sort_by_cached_key(|name| strsim::damerau_levenshtein(wanted, name));
+    tflatch_core::nearest_first(&mut names, wanted);
     names.truncate(5);
     if names.is_empty() { error } else { error.hint(format!("The nearest {kind} are: {}.", names.join(", "))) }
 }

@@ -55,3 +55,9 @@ impl Error {
         self
     }
 }
+
+/// Sorts `names` for a hint, the most like `wanted` first.
+pub fn nearest_first(names: &mut [String], wanted: &str) {
+    let wanted = wanted.to_lowercase();
+    names.sort_by_cached_key(|name| (strsim::damerau_levenshtein(&name.to_lowercase(), &wanted), name.clone()));
+}

@@ -14,7 +14,7 @@ mod state;
 pub use backend::{Address, Backend, Driver, Entry, Extent, Listing, Reading, Released, Selection};
 pub use clearance::{Actor, Attestation, Clearance, Refusal, Verdict};
 pub use config::{Config, DEFAULT_WORKSPACE, Env, Settings, Tool};
-pub use error::{Error, ErrorKind, Result};
+pub use error::{Error, ErrorKind, Result, nearest_first};
 pub use lock::{Client, Holding, Lock, Release, Session, Suspects};
 pub use record::{Record, Who, without_secrets};
 pub use state::{Likeness, Locator, State, StateKey};

@@ -147,8 +147,7 @@ pub fn unreadable(connection: &Connection, table: &Table) -> Error {
 /// Adds a hint with the few `names` that are most like `wanted`.
 pub fn with_near_names(mut error: Error, heading: &str, wanted: &str, mut names: Vec<String>) -> Error {
     const SHOWN: usize = 5;
-    let wanted = wanted.to_lowercase();
-    names.sort_by_cached_key(|name| (strsim::damerau_levenshtein(&name.to_lowercase(), &wanted), name.clone()));
+    tflatch_core::nearest_first(&mut names, wanted);
     if !names.is_empty() {
         error.hints.insert(0, format!("{heading}, nearest first: {}.", some_of(&names, SHOWN)));
     }

@@ -120,16 +120,7 @@ impl Files<'_> {
         if self.connection.get("sslrootcert").is_some_and(|value| value != "system") {
             return self.certificates("sslrootcert", self.named("sslrootcert"));
         }
-        let (file, dirs) = (self.env.get("SSL_CERT_FILE"), self.env.get("SSL_CERT_DIR"));
-        if file.is_none() && dirs.is_none() {
-            return Ok(rustls_native_certs::load_native_certs().certs);
-        }
-        // As in Go, naming a file does not turn off the system's directory, and one that cannot be read adds nothing.
-        let mut roots = file.and_then(|file| read(&self.connection.dir.join(file)).ok()).map_or(Vec::new(), parse);
-        for dir in std::env::split_paths(dirs.unwrap_or("/etc/ssl/certs")) {
-            roots.extend(rustls_native_certs::load_certs_from_paths(None, Some(&self.connection.dir.join(dir))).certs);
-        }
-        Ok(roots)
+        Ok(tflatch_roots::trusted(self.env, &self.connection.dir))
     }
 
     /// The client certificate. One that does not exist is no error, even if it was named.

@@ -1,6 +1,5 @@
 //! Trusts the servers that Terraform would.
 
-use std::path::Path;
 use std::sync::Arc;
 
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
@@ -23,7 +22,7 @@ pub fn client_config(config: &Config, profiles: &Profiles) -> Result<ClientConfi
     Ok(builder.dangerous().with_custom_certificate_verifier(Arc::new(verifier)).with_no_client_auth())
 }
 
-/// A CA bundle replaces the system's certificates. `SSL_CERT_FILE` replaces only its file of them, not its directory.
+/// A CA bundle replaces the system's certificates.
 fn trusted(config: &Config, profiles: &Profiles) -> Result<Vec<CertificateDer<'static>>> {
     let bundle = config.text("custom_ca_bundle", &["AWS_CA_BUNDLE"]);
     if let Some(bundle) = bundle.as_deref().or_else(|| profiles.get("ca_bundle")) {
@@ -35,15 +34,7 @@ fn trusted(config: &Config, profiles: &Profiles) -> Result<Vec<CertificateDer<'s
         }
         return Ok(certificates);
     }
-    Ok(match config.env.get("SSL_CERT_FILE") {
-        Some(file) => {
-            let dir = Path::new(config.env.get("SSL_CERT_DIR").unwrap_or("/etc/ssl/certs"));
-            // Whoever needs the file finds out from the server, and plain HTTP does not need it.
-            let pem = files::read(Path::new(file), "SSL_CERT_FILE").unwrap_or_default();
-            [certificates(&pem), rustls_native_certs::load_certs_from_paths(None, Some(dir)).certs].concat()
-        }
-        None => rustls_native_certs::load_native_certs().certs,
-    })
+    Ok(tflatch_roots::trusted(&config.env, &config.dir))
 }
 
 fn certificates(pem: &str) -> Vec<CertificateDer<'static>> {

@@ -69,12 +69,18 @@ pub async fn unlock(
     let mut run = Run { inspector, request, log, known, warnings: Vec::new(), still_locked: true };
     let mut outcome = Outcome::AlreadyFree;
     let chosen = request.chosen(&inspection);
+    let mut released = Vec::new();
     for judged in inspection.locks.iter_mut().take(chosen) {
-        match run.release(judged).await? {
+        match run.release(judged).await.map_err(|error| released.iter().fold(error, Error::hint))? {
             Outcome::AlreadyFree => {}
-            Outcome::Cleared => outcome = Outcome::Cleared,
-            other => {
-                outcome = other;
+            // A newer lock does not excuse leaving the state's other dead one.
+            gone @ (Outcome::Cleared | Outcome::Retaken) => {
+                outcome = gone;
+                released.push(format!("The state's other lock, {}, was released first.", judged.lock.id));
+            }
+            stopped => {
+                outcome = stopped;
+                run.warnings.extend(released);
                 break;
             }
         }
@@ -133,7 +139,7 @@ impl Run<'_> {
         let Ok(clearance) = self.request.clearance(judged) else { return Ok(Outcome::Refused) };
 
         let attempt = Attempt::new(state, judged, self.request.attestation.as_ref(), clearance.actor());
-        self.log.append(&attempt).map_err(|error| error.hint("Nothing was released."))?;
+        self.log.append(&attempt).map_err(|error| error.hint("This lock was not released."))?;
 
         let released = backend.release(clearance).await;
 

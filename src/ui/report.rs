@@ -62,7 +62,7 @@ fn headline(report: &Report) -> (Tone, &'static str) {
         (Some(Outcome::Refused), _) => (Tone::Careful, "Not unlocked. It is unknown whether the holder has finished."),
         (Some(Outcome::Declined), _) => (Tone::Careful, "Not unlocked: it was not confirmed. Nothing was changed."),
         (Some(Outcome::Changed), _) => {
-            (Tone::Careful, "Not unlocked: the lock is not the one that was meant. Nothing was changed.")
+            (Tone::Careful, "Not unlocked: the lock is not the one that was meant, and was left alone.")
         }
         (Some(Outcome::NotCleared), _) => (Tone::Bad, "The release was sent, but the same lock is still there."),
         (Some(Outcome::DryRun), _) => (Tone::Good, "Dry run: this lock would be released. Nothing was changed."),

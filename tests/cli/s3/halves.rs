@@ -1,5 +1,6 @@
 //! A lock file and an item that do not agree, or hold no record.
 
+use tflatch_lab::gateway::Request;
 use tflatch_lab::{Fixture, Machine, S3Both, S3Minio, Tool, wait_until};
 
 use super::{LOCK_FILE, STATE, attested, changes_a_lock, foreign_record, id_of, report};
@@ -44,6 +45,34 @@ fn halves_with_different_ids_are_judged_and_released_apart() {
     assert_eq!(report(project.tflatch(&["verify"]), 5)["lock"]["id"], "other");
     report(attested(&project, "other"), 0);
     project.plan().exits(0);
+}
+
+#[test]
+fn a_lock_that_arrives_between_two_releases_is_spared_and_the_outcome_is_true() {
+    for (arrives_in_table, code, outcome) in [(false, 0, "retaken"), (true, 6, "changed")] {
+        let fixture = S3Both::create();
+        let project = fixture.project(&Machine::new(), Tool::Terraform, "prod");
+        project.hold().kill();
+        let dead = id_of(&fixture.get(LOCK_FILE).unwrap());
+        fixture.put_item(STATE, Some(&fixture.item(STATE).unwrap().replace(&dead, "second")));
+        let (bucket, newer) = (fixture.0.clone(), foreign_record("newer"));
+        let deletes_the_file = |request: &Request| request.method == "DELETE" && request.path.ends_with(".tflock");
+        fixture.gateway.hook_once(deletes_the_file, move |request, next| {
+            let reply = next(request);
+            if arrives_in_table {
+                bucket.put_item(STATE, Some(&newer))
+            } else {
+                bucket.put(LOCK_FILE, &newer)
+            }
+            reply.into()
+        });
+
+        let unlocked = report(project.tflatch(&["unlock", "--yes"]), code);
+        assert_eq!(unlocked["outcome"], outcome);
+        assert_eq!(unlocked["warnings"].to_string().contains("was released first"), arrives_in_table);
+        let left = report(project.tflatch(&["inspect"]), 5);
+        assert_eq!((&left["lock"]["id"], &left["other_locks"]), (&"newer".into(), &serde_json::json!([])));
+    }
 }
 
 #[test]

@@ -88,7 +88,7 @@ fn weigh(case: &Case<'_>, process: &Process, machine: &Machine) -> Option<Findin
     if !named_here && process.same_host_name && who.is_some_and(|who| hosts::is_hosted_ci(who.host)) {
         return None;
     }
-    let is_older = case.lock.since().is_none_or(|since| process.start.earliest <= since + TICKS);
+    let is_older = case.lock.since().is_none_or(|since| since.duration_until(process.start.earliest) <= TICKS);
     match (likeness(case.lock, process), is_older) {
         (Likeness::Same, true) => Some(running(case, process, "It works on this state and could have taken the lock.")),
         (Likeness::Different, _) if process.place.doubt.is_none() => None,

@@ -73,7 +73,8 @@ fn weigh(case: &Case<'_>, session: &Session, end: End<'_>, process: &Process, ma
     if likeness == Likeness::Different && process.place.doubt.is_none() {
         return None;
     }
-    let started_within = |error| session.started.is_none_or(|started| process.start.earliest <= started + error);
+    let started_within =
+        |error| session.started.is_none_or(|started| started.duration_until(process.start.earliest) <= error);
     let could_hold =
         || running(case, process, "It works on this state, and could be at the other end of that session.");
     match end {
@@ -152,8 +153,10 @@ fn vanished(session: &Session, client: SocketAddr, machine: &Machine) -> Finding
     if let Some(why) = blind_spot(session.started, machine) {
         return Finding::new(Stance::CannotTell, why);
     }
-    let before_boot =
-        session.started.zip(machine.booted).is_some_and(|(started, booted)| started + USUAL_CLOCK_ERROR < booted);
+    let before_boot = session
+        .started
+        .zip(machine.booted)
+        .is_some_and(|(started, booted)| started.duration_until(booted) > USUAL_CLOCK_ERROR);
     if machine.network.as_ref().is_some_and(|network| network.forwards_packets) && !before_boot {
         let why = format!(
             "No socket here has the address {client}, but this machine forwards packets: the holder may be a guest behind it."

@@ -293,3 +293,12 @@ fn any_state_on_the_server_may_hold_a_creation_lock() {
     let lock = Lock { suspects: Suspects::Server(ours().key), ..held_by(session("10.0.0.7:5000")) };
     assert_eq!(stance(&lock, &machine([terraform(state("db", "dev"), -1)])), Stance::Doubt);
 }
+
+#[test]
+fn a_lock_from_the_end_of_time_is_younger_than_every_process() {
+    let record = Record { who: Some("ana@build-7".into()), created: Some(Timestamp::MAX), ..Record::default() };
+    let holder = machine([terraform(ours(), 0)]);
+    assert_eq!(stance(&Lock::new("id", Holding::Record(record), &ours()), &holder), Stance::Running);
+    let lock = held_by(Session { started: Some(Timestamp::MAX), ..session("10.0.0.7:5000") });
+    assert_eq!(stance(&lock, &holder), Stance::Doubt);
+}

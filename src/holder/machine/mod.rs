@@ -1,4 +1,4 @@
-//! Facts about this machine: its name, its Terraform processes and its sockets. All platform code is below here.
+//! Facts about this machine: its name, its Terraform processes and its sockets. Each system has a file below here.
 
 mod command_line;
 #[cfg(target_os = "linux")]

@@ -3,7 +3,7 @@
 //! This is a stored format, so its types are its own. Fields may be added; none may change or go.
 
 use std::collections::HashMap;
-use std::fs::{DirBuilder, File, OpenOptions};
+use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 
@@ -14,6 +14,7 @@ use serde::{Deserialize, Serialize};
 use tflatch_core::{Actor, Attestation, Env, Error, ErrorKind, Result, State, Verdict};
 
 use crate::inspect::Judged;
+use crate::platform::{hand_over, open_private};
 use crate::report::LockReport;
 use crate::text;
 use crate::unlock::Outcome;
@@ -194,39 +195,6 @@ impl Log {
             .hint("Correct that, or name another file with --audit-log.")
     }
 }
-
-fn open_private(dir: &Path, path: &Path) -> io::Result<File> {
-    let mut builder = DirBuilder::new();
-    let mut options = OpenOptions::new();
-    #[cfg(unix)]
-    {
-        use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
-        builder.mode(0o700);
-        options.mode(0o600);
-    }
-    builder.recursive(true).create(dir)?;
-    let file = options.read(true).append(true).create(true).open(path)?;
-    if !file.metadata()?.is_file() {
-        return Err(io::Error::other("it is not a regular file"));
-    }
-    Ok(file)
-}
-
-/// `sudo -E` keeps the home directory. What root made there, innermost first, would shut its owner out.
-#[cfg(unix)]
-fn hand_over(made: &[&Path], (user, group): (u32, u32)) {
-    use std::os::unix::fs::{MetadataExt, lchown};
-    let Some(within) = made.last().and_then(|outermost| outermost.parent()) else { return };
-    if within.join(".").metadata().is_ok_and(|dir| dir.uid() == user) {
-        for path in made {
-            // The record matters more than who owns it.
-            let _ = lchown(path, Some(user), Some(group));
-        }
-    }
-}
-
-#[cfg(not(unix))]
-fn hand_over(_: &[&Path], _: (u32, u32)) {}
 
 /// The bytes that add `json` as a line of its own, after a torn last line too, in the file's encoding.
 fn continuing(file: &mut File, json: &str) -> io::Result<Vec<u8>> {

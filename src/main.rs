@@ -6,6 +6,7 @@ mod commands;
 mod explain;
 mod holder;
 mod inspect;
+mod platform;
 mod report;
 mod secrets;
 mod survey;

@@ -1,4 +1,4 @@
-//! The backends in this build. Nothing else outside their crates names them.
+//! The backends in this build. Nothing else chooses one.
 
 use tflatch_core::{Driver, Error, ErrorKind, Result};
 

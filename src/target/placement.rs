@@ -9,6 +9,7 @@ use tflatch_core::{Config, DEFAULT_WORKSPACE, Env, Settings, State, Tool};
 use super::backends;
 use super::module::Module;
 use super::saved::DataDir;
+use crate::platform::last_change;
 
 /// A process's surroundings, by paths that we can open.
 pub struct Surroundings {
@@ -78,15 +79,4 @@ fn locked_local_state(dir: &Path, workspace: &str, started: Timestamp) -> bool {
         if workspace == DEFAULT_WORKSPACE { dir.to_owned() } else { dir.join("terraform.tfstate.d").join(workspace) };
     let written = dir.join(".terraform.tfstate.lock.info").metadata().ok().and_then(|label| last_change(&label));
     written.is_some_and(|time| time + SignedDuration::from_secs(1) > started)
-}
-
-/// On Unix, the time that `mv` and `cp -p` cannot set back.
-fn last_change(file: &Metadata) -> Option<Timestamp> {
-    #[cfg(unix)]
-    {
-        use std::os::unix::fs::MetadataExt;
-        Timestamp::new(file.ctime(), i32::try_from(file.ctime_nsec()).ok()?).ok()
-    }
-    #[cfg(not(unix))]
-    file.modified().ok()?.try_into().ok()
 }

@@ -4,12 +4,12 @@ use super::report;
 use super::screen::{Screen, Tone};
 use crate::commands::explain::{Explained, Explanation};
 use crate::explain::{Comparison, Describes, Kind};
+use crate::platform::END_OF_INPUT;
 use crate::words::instant;
 
 pub fn waiting() -> Screen {
-    let end = if cfg!(windows) { "Ctrl-Z and Enter" } else { "Ctrl-D" };
     let mut screen = Screen::default();
-    screen.line(&format!("Waiting for a paste. Paste the error or log, then press {end} on an empty line."));
+    screen.line(&format!("Waiting for a paste. Paste the error or log, then press {END_OF_INPUT} on an empty line."));
     screen
 }
 

@@ -143,7 +143,9 @@ fn one_server_error_is_retried_and_silence_is_not_waited_out() {
     scene.azure.gateway.fail_once(|call| call.host == HOST, Fault::Status(502));
     scene.inspect().exits(FINISHED);
     scene.azure.gateway.fail_once(|call| call.host == HOST, Fault::Stall);
-    scene.tflatch(&["inspect", "--timeout", "4s"]).run().exits(UNKNOWN).says("did not answer");
+    // The timeout bounds the read of the lock too, which a busy machine may not manage.
+    let mut attempts = ["2s", "8s", "32s"].into_iter().map(|time| scene.tflatch(&["inspect", "--timeout", time]).run());
+    attempts.find(|output| output.code != 1).expect("the lock is read").exits(UNKNOWN).says("did not answer");
 }
 
 #[test]

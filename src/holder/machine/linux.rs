@@ -32,13 +32,17 @@ pub fn look(connections: &Connections) -> Machine {
 fn survey(connections: &Connections) -> Result<Machine, ProcError> {
     let me = proc::Process::myself()?;
     let uptime = SignedDuration::from_secs_f64(procfs::Uptime::current()?.uptime);
+    let booted = Timestamp::now() - uptime;
+    let clients = &connections.clients;
+    let table = (!clients.is_empty()).then(|| open_from(&me, clients)).flatten();
+    let mut network = table.as_ref().map(|table| network(table, connections));
     let mut survey = Survey {
-        booted: Timestamp::now() - uptime,
+        booted,
         uid: me.uid()?,
-        wants_sockets: !connections.clients.is_empty(),
+        clients,
+        complete_table: table.filter(|table| has_all(table, clients)),
         programs: HashMap::new(),
     };
-    let mut network = survey.wants_sockets.then(|| network(&me, connections)).flatten();
     let mut processes = Vec::new();
     let mut unread = None;
     for entry in proc::all_processes()? {
@@ -77,15 +81,17 @@ fn survey(connections: &Connections) -> Result<Machine, ProcError> {
     })
 }
 
-struct Survey {
+struct Survey<'a> {
     booted: Timestamp,
     uid: u32,
-    wants_sockets: bool,
+    clients: &'a [SocketAddr],
+    /// Our network's connections from `clients`, if every one was found.
+    complete_table: Option<Vec<TcpNetEntry>>,
     /// By device and inode, so that each executable is read once.
     programs: HashMap<(u64, u64), Option<Role>>,
 }
 
-impl Survey {
+impl Survey<'_> {
     fn describe(&mut self, process: &proc::Process, stat: &Stat) -> Option<Process> {
         let pid = process.pid.to_string();
         let mut arguments = nul_separated(&proc_path(&pid, "cmdline")).unwrap_or_default();
@@ -110,9 +116,24 @@ impl Survey {
             }),
             same_host_name: shares("uts"),
             same_network: shares("net"),
-            sockets: if self.wants_sockets { own_sockets(process) } else { Vec::new() },
+            sockets: self.sockets(process),
             ..common
         })
+    }
+
+    fn sockets(&self, process: &proc::Process) -> Vec<SocketAddr> {
+        if self.clients.is_empty() {
+            return Vec::new();
+        }
+        let inodes = socket_inodes(process);
+        let own = |table: &[TcpNetEntry]| {
+            table.iter().filter(|entry| inodes.contains(&entry.inode)).map(local_address).collect()
+        };
+        match &self.complete_table {
+            Some(table) if namespace(&process.pid.to_string(), "net") == namespace("self", "net") => own(table),
+            // A reading can miss a connection while others come and go, so a missing one is looked for again.
+            _ => own(&open_from(process, self.clients).unwrap_or_default()),
+        }
     }
 
     fn role(&mut self, process: &proc::Process, stat: &Stat, arguments: &[String]) -> Option<Role> {
@@ -224,10 +245,7 @@ fn blind_spot(me: &proc::Process, is_root: bool, in_container: bool) -> Option<&
 }
 
 /// With the inode of each socket, by which its owner is found.
-fn network(me: &proc::Process, connections: &Connections) -> Option<(Network, Vec<u64>)> {
-    // A socket with no inode is one that the kernel is still closing for a process that is gone.
-    let wanted = |entry: &TcpNetEntry| entry.inode != 0 && connections.clients.contains(&local_address(entry));
-    let entries: Vec<_> = tcp_table(me)?.into_iter().filter(wanted).collect();
+fn network(entries: &[TcpNetEntry], connections: &Connections) -> (Network, Vec<u64>) {
     let switched_on = |path: &str| fs::read_to_string(path).is_ok_and(|value| value.trim() != "0");
     let network = Network {
         sockets: entries.iter().map(|entry| Socket { local: local_address(entry), owner: None }).collect(),
@@ -235,18 +253,27 @@ fn network(me: &proc::Process, connections: &Connections) -> Option<(Network, Ve
         forwards_packets: switched_on("/proc/sys/net/ipv4/ip_forward")
             || switched_on("/proc/sys/net/ipv6/conf/all/forwarding"),
     };
-    Some((network, entries.iter().map(|entry| entry.inode).collect()))
+    (network, entries.iter().map(|entry| entry.inode).collect())
 }
 
-/// The table of the process's own network namespace.
-fn tcp_table(process: &proc::Process) -> Option<Vec<TcpNetEntry>> {
-    let mut table = process.tcp().ok()?;
-    match process.tcp6() {
-        Ok(more) => table.extend(more),
-        Err(ProcError::NotFound(_)) => {}
-        Err(_) => return None,
+/// The connections from `clients` in the process's own network namespace. Each table costs the kernel milliseconds,
+/// however few rows it has.
+fn open_from(process: &proc::Process, clients: &[SocketAddr]) -> Option<Vec<TcpNetEntry>> {
+    // A socket with no inode is one that the kernel is still closing for a process that is gone.
+    let wanted = |entry: &TcpNetEntry| entry.inode != 0 && clients.contains(&local_address(entry));
+    let mut table: Vec<_> = process.tcp().ok()?.into_iter().filter(wanted).collect();
+    if !has_all(&table, clients) {
+        match process.tcp6() {
+            Ok(more) => table.extend(more.into_iter().filter(wanted)),
+            Err(ProcError::NotFound(_)) => {}
+            Err(_) => return None,
+        }
     }
     Some(table)
+}
+
+fn has_all(table: &[TcpNetEntry], clients: &[SocketAddr]) -> bool {
+    clients.iter().all(|client| table.iter().any(|entry| local_address(entry) == *client))
 }
 
 fn local_address(entry: &TcpNetEntry) -> SocketAddr {
@@ -256,11 +283,6 @@ fn local_address(entry: &TcpNetEntry) -> SocketAddr {
 fn socket_inodes(process: &proc::Process) -> Vec<u64> {
     let targets = process.fd().into_iter().flatten().flatten().map(|fd| fd.target);
     targets.filter_map(|target| if let FDTarget::Socket(inode) = target { Some(inode) } else { None }).collect()
-}
-
-fn own_sockets(process: &proc::Process) -> Vec<SocketAddr> {
-    let inodes = socket_inodes(process);
-    tcp_table(process).iter().flatten().filter(|entry| inodes.contains(&entry.inode)).map(local_address).collect()
 }
 
 /// Connecting a UDP socket picks the route and sends nothing.

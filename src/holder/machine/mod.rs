@@ -67,7 +67,7 @@ pub struct Process {
     pub same_user: bool,
     pub same_host_name: bool,
     pub same_network: bool,
-    /// Our ends of its TCP connections, as it sees them.
+    /// Which of the addresses that were asked about it has a TCP connection from.
     pub sockets: Vec<SocketAddr>,
 }
 

@@ -48,8 +48,7 @@ fn from_packages(target: &Path, crates: &[&str]) -> PathBuf {
     let archive = |name: &str| target.join(format!("package/{name}-{VERSION}.crate"));
     let unpacked = |name: &str| dir.join(format!("{name}-{VERSION}"));
     for name in crates {
-        // With the archive's own old times, Cargo would take an earlier build for a fresh one.
-        run(Command::new("tar").arg("-xmf").arg(archive(name)).current_dir(&dir));
+        run(Command::new("tar").arg("-xf").arg(archive(name)).current_dir(&dir));
         let licence = fs::read(unpacked(name).join("LICENSE")).ok();
         assert!(licence == fs::read(workspace().join("LICENSE")).ok(), "the package {name} lacks the licence");
     }
@@ -76,7 +75,12 @@ fn from_packages(target: &Path, crates: &[&str]) -> PathBuf {
 
 fn install(target: &Path, source: &[&str]) -> PathBuf {
     let root = scratch_dir("installed");
+    // Cargo would take an earlier build of our crates for this one's, wherever that came from. It keeps what each
+    // wrapper builds apart, so a new one that changes nothing has them built afresh, and only them.
+    let wrapper = root.join("env");
+    std::os::unix::fs::symlink("/usr/bin/env", &wrapper).unwrap();
     let mut install = cargo();
+    install.env("RUSTC_WORKSPACE_WRAPPER", wrapper).env("CARGO_INCREMENTAL", "0");
     install.args(["install", "--locked", "--debug"]).args(source).arg("--root").arg(&root);
     run(install.arg("--target-dir").arg(target).stderr(Stdio::inherit()));
     root.join("bin/tflatch")

@@ -21,21 +21,33 @@ const DIRECTORIES: [&str; 2] = ["/etc/ssl/certs", "/etc/pki/tls/certs"];
 /// macOS and Windows keep their roots elsewhere, and the variables only add to them.
 pub const ARE_FILES: bool = cfg!(not(any(windows, target_vendor = "apple")));
 
+#[derive(Debug)]
 pub struct Roots {
-    pub certificates: Vec<CertificateDer<'static>>,
+    pub in_file: Vec<CertificateDer<'static>>,
     /// `SSL_CERT_FILE`, if it gave no certificate. As in Go, that is no error until a server needs it.
     pub useless_file: Option<String>,
+    directories: Vec<PathBuf>,
+}
+
+impl Roots {
+    /// With the directories, which are hundreds of files and slow to read.
+    pub fn all(&self) -> Vec<CertificateDer<'static>> {
+        let in_directories = self.directories.iter().flat_map(|path| load_certs_from_paths(None, Some(path)).certs);
+        self.in_file.iter().cloned().chain(in_directories).collect()
+    }
 }
 
 /// The roots in force, with relative paths starting from `dir`.
 pub fn trusted(env: &Env, dir: &Path) -> Vec<CertificateDer<'static>> {
-    from_variables(env, dir).map_or_else(|| load_native_certs().certs, |roots| roots.certificates)
+    in_files(env, dir).map_or_else(|| load_native_certs().certs, |roots| roots.all())
 }
 
-/// `None` if neither variable is set, which leaves the system's own.
-pub fn from_variables(env: &Env, dir: &Path) -> Option<Roots> {
+/// `None` if there are only the system's own, and it does not keep them in files.
+pub fn in_files(env: &Env, dir: &Path) -> Option<Roots> {
     let (named_file, named_directories) = (env.get("SSL_CERT_FILE"), env.get("SSL_CERT_DIR"));
-    named_file.or(named_directories)?;
+    if !ARE_FILES {
+        named_file.or(named_directories)?;
+    }
     let file = match named_file {
         Some(file) => Some(dir.join(file)),
         None => BUNDLES.iter().map(PathBuf::from).find(|bundle| ARE_FILES && bundle.exists()),
@@ -47,10 +59,8 @@ pub fn from_variables(env: &Env, dir: &Path) -> Option<Roots> {
 
     let bytes = file.and_then(|file| std::fs::read(file).ok()).unwrap_or_default();
     let pem = encoding_rs::UTF_8.decode(&bytes).0.replace("\r\n", "\n").replace('\r', "\n");
-    let mut certificates: Vec<_> = CertificateDer::pem_slice_iter(pem.as_bytes()).flatten().collect();
-    let useless_file = named_file.filter(|_| certificates.is_empty()).map(str::to_owned);
-    certificates.extend(directories.iter().flat_map(|directory| load_certs_from_paths(None, Some(directory)).certs));
-    Some(Roots { certificates, useless_file })
+    let in_file: Vec<_> = CertificateDer::pem_slice_iter(pem.as_bytes()).flatten().collect();
+    Some(Roots { useless_file: named_file.filter(|_| in_file.is_empty()).map(str::to_owned), in_file, directories })
 }
 
 #[cfg(test)]
@@ -73,7 +83,7 @@ mod tests {
 
         let found = trusted(&env("file/ca.pem"), dir.path());
         assert_eq!(found.iter().map(|der| der.to_vec()).collect::<Vec<_>>(), [&b"file"[..], b"a", b"b"]);
-        let roots = from_variables(&env("missing.pem"), dir.path()).unwrap();
-        assert_eq!((roots.certificates.len(), roots.useless_file.as_deref()), (2, Some("missing.pem")));
+        let roots = in_files(&env("missing.pem"), dir.path()).unwrap();
+        assert_eq!((roots.all().len(), roots.useless_file.as_deref()), (2, Some("missing.pem")));
     }
 }

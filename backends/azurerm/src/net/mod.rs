@@ -68,7 +68,7 @@ impl Http {
             .retry(reqwest::retry::never())
             .read_timeout(config.timeout)
             .proxy(reqwest::Proxy::custom(move |url| chooser.choose(url).cloned()));
-        let (builder, trust_hint) = roots::trust(builder, config);
+        let (builder, trust_hint) = roots::trust(builder, config)?;
         let client = builder.build().map_err(|error| {
             Error::config(format!("could not set up TLS: {}", root_cause(&error))).hint(&trust_hint)
         })?;

@@ -34,7 +34,9 @@ fn survey(connections: &Connections) -> Result<Machine, ProcError> {
     let uptime = SignedDuration::from_secs_f64(procfs::Uptime::current()?.uptime);
     let booted = Timestamp::now() - uptime;
     let clients = &connections.clients;
-    let table = (!clients.is_empty()).then(|| open_from(&me, clients)).flatten();
+    // A reading can miss a connection while others come and go, and a missing one counts toward "finished".
+    let read = || open_from(&me, clients);
+    let table = (!clients.is_empty()).then(|| read().filter(|table| has_all(table, clients)).or_else(read)).flatten();
     let mut network = table.as_ref().map(|table| network(table, connections));
     let mut survey = Survey {
         booted,
@@ -57,13 +59,10 @@ fn survey(connections: &Connections) -> Result<Machine, ProcError> {
         if matches!(stat.state, 'Z' | 'X') || stat.flags & NOT_A_PROGRAM != 0 || process.pid == me.pid {
             continue;
         }
-        if let Some((network, inodes)) = network.as_mut().filter(|(_, inodes)| !inodes.is_empty()) {
-            let open = socket_inodes(&process);
-            for (socket, _) in network.sockets.iter_mut().zip(inodes).filter(|(_, inode)| open.contains(inode)) {
-                socket.owner.get_or_insert((process.pid.unsigned_abs(), stat.comm.clone()));
-            }
-        }
         processes.extend(survey.describe(&process, &stat));
+    }
+    if let Some((network, inodes)) = &mut network {
+        name_relays(&mut network.sockets, inodes, &processes);
     }
 
     let in_container = namespace("self", "pid") != Some(FIRST_PID_NAMESPACE);
@@ -79,6 +78,25 @@ fn survey(connections: &Connections) -> Result<Machine, ProcError> {
         network: network.map(|(network, _)| network),
         ..Machine::default()
     })
+}
+
+/// Finds the owner of each socket that is no Terraform's. That takes a look at every open file on the machine.
+fn name_relays(sockets: &mut [Socket], inodes: &[u64], known: &[Process]) {
+    let is_terraforms = |socket: &Socket| {
+        known
+            .iter()
+            .any(|process| matches!(process.role, Role::Terraform(_)) && process.sockets.contains(&socket.local))
+    };
+    if sockets.iter().all(is_terraforms) {
+        return;
+    }
+    for process in proc::all_processes().into_iter().flatten().flatten() {
+        let open = socket_inodes(&process);
+        for (socket, _) in sockets.iter_mut().zip(inodes).filter(|(_, inode)| open.contains(inode)) {
+            socket.owner =
+                socket.owner.take().or_else(|| Some((process.pid.unsigned_abs(), process.stat().ok()?.comm)));
+        }
+    }
 }
 
 struct Survey<'a> {
@@ -131,7 +149,6 @@ impl Survey<'_> {
         };
         match &self.complete_table {
             Some(table) if namespace(&process.pid.to_string(), "net") == namespace("self", "net") => own(table),
-            // A reading can miss a connection while others come and go, so a missing one is looked for again.
             _ => own(&open_from(process, self.clients).unwrap_or_default()),
         }
     }

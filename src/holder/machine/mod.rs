@@ -91,7 +91,7 @@ pub struct Network {
 #[derive(Debug, Clone)]
 pub struct Socket {
     pub local: SocketAddr,
-    /// The pid and name of the process that has it open, if we may see it.
+    /// The pid and name of the process that has it open, if we may see it. Not looked for if it is Terraform.
     pub owner: Option<(u32, String)>,
 }
 

@@ -5,8 +5,8 @@ use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
 
 use tflatch_lab::fixtures::azurite::HOST;
-use tflatch_lab::gateway::Response;
-use tflatch_lab::{Authority, Fault, Gateway, closed_port, scratch_dir};
+use tflatch_lab::gateway::{Response, Upstream};
+use tflatch_lab::{Authority, Azurite, Fault, Gateway, closed_port, scratch_dir};
 
 use super::*;
 
@@ -84,6 +84,15 @@ fn roots_come_from_the_file_and_the_directories() {
         fs::write::<_, Vec<u8>>(&file, saved).unwrap();
         inspect.clone().env("SSL_CERT_FILE", &file).run().exits(0);
     }
+}
+
+#[test]
+fn a_trusted_certificate_for_another_name_is_refused() {
+    let (_azure, _machine, inspect) = free_state();
+    // Azurite's own certificate names 127.0.0.1, not localhost.
+    let (Upstream::Http(port) | Upstream::Https(port)) = Azurite::shared().upstream();
+    let direct = inspect.env("NO_PROXY", "localhost").args(["-c", &format!("metadata_host=localhost:{port}")]);
+    direct.run().exits(1).says("certificate not valid for name");
 }
 
 #[test]

@@ -5,10 +5,9 @@ use std::ops::Range;
 use std::sync::LazyLock;
 
 use aho_corasick::{AhoCorasick, MatchKind};
+use encoding_rs_io::DecodeReaderBytesBuilder;
 use memchr::{memchr2, memrchr2};
 use tflatch_core::{Error, ErrorKind, Result};
-
-use crate::text;
 
 const KB: usize = 1024;
 const LONGEST_LINE: usize = 16 * KB * KB;
@@ -52,7 +51,8 @@ pub struct Window<'a> {
 }
 
 pub fn each(log: impl Read, mut visit: impl FnMut(Window)) -> Result<()> {
-    let source = text::decoding(marked(log)?);
+    // A byte order mark picks the encoding and is dropped. Other bytes pass as they are.
+    let source = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(marked(log)?);
     let mut buffer = Buffer { source, bytes: Vec::new(), start: 0, line: 0, ended: false };
     let mut resumed = false;
     loop {

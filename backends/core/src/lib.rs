@@ -10,6 +10,7 @@ mod error;
 mod lock;
 mod record;
 mod state;
+mod text;
 
 pub use backend::{Address, Backend, Driver, Entry, Extent, Listing, Reading, Released, Selection};
 pub use clearance::{Actor, Attestation, Clearance, Refusal, Verdict};
@@ -18,3 +19,4 @@ pub use error::{Error, ErrorKind, Result, nearest_first};
 pub use lock::{Client, Holding, Lock, Release, Session, Suspects};
 pub use record::{Record, Who, without_secrets};
 pub use state::{Likeness, Locator, State, StateKey};
+pub use text::decode;

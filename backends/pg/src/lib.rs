@@ -17,7 +17,6 @@ mod tables;
 mod tests;
 mod tls;
 mod transport;
-mod trust;
 
 use async_trait::async_trait;
 use tflatch_core::{Address, Backend, Clearance, Config, Driver, Listing, Reading, Released, Result, Selection, State};

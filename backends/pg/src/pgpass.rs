@@ -31,7 +31,7 @@ pub fn find(connection: &Connection, env: &Env) -> Password {
     match fs::metadata(&path).and_then(|metadata| Ok((platform::is_private(&metadata), fs::read(&path)?))) {
         Err(error) => none(format!(" ({shown}: {})", error.kind())),
         Ok((false, _)) => none(format!(" ({shown} is ignored because others can use it: run chmod 600 on it)")),
-        Ok((true, bytes)) => match lookup(&encoding_rs::UTF_8.decode(&bytes).0, connection) {
+        Ok((true, bytes)) => match lookup(&tflatch_core::decode(&bytes), connection) {
             Some(secret) => Password { secret: Some(secret), origin: format!("The password came from {shown}.") },
             None => none(format!(" ({shown} has no line for this host, port, database and user)")),
         },

@@ -1,19 +1,19 @@
 //! `sslmode` and the certificate settings, with lib/pq's meanings and defaults.
 
-use std::path::{Path, PathBuf};
+use std::fs;
+use std::path::PathBuf;
 use std::sync::Arc;
-use std::{fs, io};
 
 use rustls::ClientConfig;
-use rustls::crypto::{CryptoProvider, aws_lc_rs};
+use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
-use tflatch_core::{Env, Error, Result};
+use tflatch_core::{Env, Error, Result, decode};
+use tflatch_net::{Check, Roots};
 
 use crate::platform;
 use crate::settings::Connection;
-use crate::trust::{Check, Verifier};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Mode {
@@ -52,22 +52,14 @@ pub fn configure(connection: &Connection, env: &Env) -> Result<Option<Tls>> {
     }
     let files = Files { connection, env };
     let mode = connection.get("sslmode").map_or(Ok(Mode::Require), Mode::parse)?;
-    let check = match mode {
+    let builder = tflatch_net::tls(match mode {
         Mode::Disable => return Ok(None),
-        Mode::Require if files.named("sslrootcert").is_some_and(|path| path.exists()) => Check::Chain,
+        Mode::Require if files.named("sslrootcert").is_some_and(|path| path.exists()) => Check::Chain(files.roots()?),
         Mode::Prefer | Mode::Require => Check::Nothing,
-        Mode::VerifyCa => Check::Chain,
-        Mode::VerifyFull => Check::ChainAndName,
-    };
-    let roots = if check == Check::Nothing { Vec::new() } else { files.roots()? };
-
-    let provider = Arc::new(aws_lc_rs::default_provider());
-    let builder = ClientConfig::builder_with_provider(provider.clone())
-        .with_safe_default_protocol_versions()
-        .map_err(|error| Error::config(format!("TLS could not be set up: {error}")))?
-        .dangerous()
-        .with_custom_certificate_verifier(Arc::new(Verifier::new(check, roots, &provider)));
-    let mut config = match files.identity(&provider)? {
+        Mode::VerifyCa => Check::Chain(files.roots()?),
+        Mode::VerifyFull => Check::ChainAndName(files.roots()?),
+    })?;
+    let mut config = match files.identity(builder.crypto_provider())? {
         Some(identity) => builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(identity))),
         None => builder.with_no_client_auth(),
     };
@@ -95,7 +87,7 @@ impl Files<'_> {
             return Ok(self.connection.get(key).unwrap_or_default().to_owned());
         }
         let path = path.unwrap_or_default();
-        read(&path).map_err(|error| {
+        fs::read(&path).map(|bytes| decode(&bytes)).map_err(|error| {
             let path = path.display().to_string();
             if path.contains("-----") {
                 return Error::config(format!("{key} holds PEM text, not a path")).hint("Add sslinline=true.");
@@ -109,18 +101,18 @@ impl Files<'_> {
     }
 
     fn certificates(&self, key: &str, path: Option<PathBuf>) -> Result<Vec<CertificateDer<'static>>> {
-        let found = parse(self.pem(key, path)?);
+        let found = tflatch_net::certificates(&self.pem(key, path)?);
         if found.is_empty() {
             return Err(Error::config(format!("{key} holds no PEM certificate")).hint(check(key)));
         }
         Ok(found)
     }
 
-    fn roots(&self) -> Result<Vec<CertificateDer<'static>>> {
+    fn roots(&self) -> Result<Roots> {
         if self.connection.get("sslrootcert").is_some_and(|value| value != "system") {
-            return self.certificates("sslrootcert", self.named("sslrootcert"));
+            return self.certificates("sslrootcert", self.named("sslrootcert")).map(Roots::only);
         }
-        Ok(tflatch_roots::trusted(self.env, &self.connection.dir))
+        Ok(Roots::of(self.env, &self.connection.dir))
     }
 
     /// The client certificate. One that does not exist is no error, even if it was named.
@@ -144,14 +136,6 @@ impl Files<'_> {
         // Not `from_der`, which refuses an X.509 v1 certificate.
         Ok(Some(CertifiedKey::new(chain, key)))
     }
-}
-
-fn read(path: &Path) -> io::Result<String> {
-    Ok(encoding_rs::UTF_8.decode(&fs::read(path)?).0.into_owned())
-}
-
-fn parse(pem: String) -> Vec<CertificateDer<'static>> {
-    CertificateDer::pem_slice_iter(pem.as_bytes()).flatten().collect()
 }
 
 fn check(key: &str) -> String {

@@ -4,7 +4,7 @@ use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use tflatch_core::{Config, Error, Result};
+use tflatch_core::{Config, Error, Result, decode};
 
 /// Expands a leading `~` and any `$NAME` or `${NAME}`, as Terraform does, and starts from the configuration's directory.
 pub fn path(config: &Config, text: &str) -> PathBuf {
@@ -38,11 +38,6 @@ pub fn read(path: &Path, what: &str) -> Result<String> {
         Error::config(format!("{what} {} does not exist", path.display()))
             .hint("A relative path starts from the Terraform directory.")
     })
-}
-
-/// UTF-8, or the UTF-16 that PowerShell writes, with plain line ends.
-fn decode(bytes: &[u8]) -> String {
-    encoding_rs::UTF_8.decode(bytes).0.replace("\r\n", "\n").replace('\r', "\n")
 }
 
 #[cfg(test)]

@@ -13,6 +13,7 @@ mod object;
 mod place;
 mod probe;
 mod profiles;
+mod proxy;
 mod read;
 mod release;
 mod roles;

@@ -5,10 +5,12 @@ use std::time::{Duration, Instant};
 
 use jiff::fmt::rfc2822::DateTimeParser;
 use jiff::{SignedDuration, Timestamp};
-use reqwest::{Response, StatusCode, redirect};
+use reqwest::{Response, StatusCode};
 use secrecy::ExposeSecret;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
+use tflatch_core::Config;
+use tflatch_net::{Proxies, Roots};
 use url::Url;
 
 use super::log::{Log, Scanner};
@@ -47,17 +49,12 @@ struct List<T> {
 }
 
 impl Client {
-    pub fn new(site: Site, token: Option<Token>, timeout: Duration) -> Result<Self, Failure> {
-        let mut builder = reqwest::Client::builder()
-            .user_agent(concat!("tflatch/", env!("CARGO_PKG_VERSION")))
-            .redirect(redirect::Policy::none())
-            .connect_timeout(timeout)
-            .read_timeout(timeout);
-        if site::is_loopback(&site.api) {
-            builder = builder.no_proxy();
-        }
-        let http =
-            builder.build().map_err(|error| Failure::new(format!("cannot set up TLS: {}", root_cause(error))))?;
+    pub fn new(site: Site, token: Option<Token>, config: &Config) -> Result<Self, Failure> {
+        let builder = Proxies::of(&config.env)
+            .and_then(|proxies| tflatch_net::http(proxies, Roots::of(&config.env, &config.dir)))
+            .map_err(|error| Failure::new(error.message))?;
+        let http = (builder.connect_timeout(config.timeout).read_timeout(config.timeout).build())
+            .map_err(|error| Failure::new(format!("cannot set up TLS: {}", root_cause(error))))?;
         let clock = (Timestamp::now(), Instant::now());
         Ok(Self { http, site, token, clock, allowance: None, halted: None, failed: HashMap::new() })
     }

@@ -79,9 +79,9 @@ impl GitHub {
         let gatherer = match &mut self.gatherer {
             Some(gatherer) => gatherer,
             none => {
-                let (site, timeout) = (Site::new(&self.env)?, question.target.config.timeout);
-                let token = site.token(&self.env, timeout).await;
-                match Client::new(site, token, timeout) {
+                let (site, config) = (Site::new(&self.env)?, &question.target.config);
+                let token = site.token(&self.env, config.timeout).await;
+                match Client::new(site, token, config) {
                     Ok(client) => none.insert(Gatherer::new(client)),
                     Err(failure) => return Ok(verdict::unreadable(&failure)),
                 }

@@ -1,11 +1,9 @@
 //! Proxies, trust roots, and answers that are not Azure's.
 
 use std::fs;
-use std::io::{self, BufRead, BufReader, Read, Write};
-use std::net::{TcpListener, TcpStream};
 
 use tflatch_lab::fixtures::azurite::HOST;
-use tflatch_lab::gateway::{Response, Upstream};
+use tflatch_lab::gateway::{Response, Socks, Upstream};
 use tflatch_lab::{Authority, Azurite, Fault, Gateway, closed_port, scratch_dir};
 
 use super::*;
@@ -33,32 +31,13 @@ fn a_failing_proxy_is_named_without_its_password() {
     inspect.clone().env_remove("HTTPS_PROXY").env("https_proxy", bare).env("NO_PROXY", "dows.net").run().exits(0);
 }
 
-/// Serves one SOCKS5 client that asks for the account by name, through the gateway at `gateway`.
-fn socks_proxy(listener: &TcpListener, gateway: &str) -> io::Result<u64> {
-    let (mut client, mut server) = (listener.accept()?.0, TcpStream::connect(gateway)?);
-    let expect = |stream: &mut TcpStream, expected: &[u8]| {
-        let mut bytes = vec![0; expected.len()];
-        stream.read_exact(&mut bytes).map(|()| assert_eq!(bytes, expected))
-    };
-    expect(&mut client, &[5, 1, 0])?;
-    client.write_all(&[5, 0])?;
-    expect(&mut client, &[&[5, 1, 0, 3, HOST.len() as u8], HOST.as_bytes(), &443_u16.to_be_bytes()].concat())?;
-    write!(server, "CONNECT {HOST}:443 HTTP/1.1\r\nHost: {HOST}\r\n\r\n")?;
-    BufReader::new(&server).lines().map_while(Result::ok).find(String::is_empty);
-    client.write_all(&[5, 0, 0, 1, 0, 0, 0, 0, 0, 0])?;
-    let (mut from, mut to) = (server.try_clone()?, client.try_clone()?);
-    std::thread::spawn(move || io::copy(&mut from, &mut to));
-    io::copy(&mut client, &mut server)
-}
-
 #[test]
 fn a_socks_proxy_is_given_the_name_and_one_connection_serves() {
     let (azure, _machine, inspect) = free_state();
     lock_by_hand(&azure, BLOB);
-    let (listener, gateway) = (TcpListener::bind("127.0.0.1:0").unwrap(), azure.gateway.url().replace("http://", ""));
-    let proxy = format!("socks5://{}", listener.local_addr().unwrap());
-    std::thread::spawn(move || socks_proxy(&listener, &gateway));
-    inspect.env("HTTPS_PROXY", proxy).run().exits(5).says(LOCK_ID);
+    let socks = Socks::through(&azure.gateway);
+    inspect.env("HTTPS_PROXY", socks.url()).run().exits(5).says(LOCK_ID);
+    assert_eq!(socks.asked(), [format!("{HOST}:443")]);
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use tflatch_lab::fixtures::aws::{Aws, failure};
 use tflatch_lab::fixtures::s3::HOST;
-use tflatch_lab::gateway::{Reply, Response};
+use tflatch_lab::gateway::{Reply, Response, Socks};
 use tflatch_lab::{Authority, Bucket, Cmd, Fault, Machine};
 
 use super::{STATE, by_address, error, report};
@@ -24,7 +24,9 @@ fn a_proxy_and_a_private_authority_are_taken_from_settings_or_variables() {
         verify().env("AWS_ENDPOINT_URL", format!("{scheme}://{HOST}")).args(["-c", "use_path_style=true"])
     };
     let tunnelled = || via("https").env("HTTPS_PROXY", &proxy);
+    let socks = Socks::through(&bucket.gateway);
     for command in [
+        via("https").env("HTTPS_PROXY", socks.url()).env("SSL_CERT_FILE", &ca),
         via("http").env("HTTP_PROXY", &proxy),
         via("http").args(["-c", &format!("http_proxy={proxy}")]),
         via("https").args(["-c", &format!("https_proxy={proxy}"), "-c", &format!("custom_ca_bundle={ca}")]),

@@ -157,7 +157,7 @@ fn read(config: &Config, source: &str, path: impl AsRef<Path>) -> Result<Vec<u8>
 
 fn read_text(config: &Config, source: &str, path: &str) -> Result<String> {
     let bytes = read(config, source, path)?;
-    match encoding_rs::UTF_8.decode(&bytes).0.trim() {
+    match tflatch_core::decode(&bytes).trim() {
         "" => Err(Error::new(ErrorKind::Credentials, format!("the file that {source} names is empty"))),
         text => Ok(text.to_owned()),
     }

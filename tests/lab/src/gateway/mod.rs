@@ -5,11 +5,13 @@
 
 mod message;
 mod serve;
+mod socks;
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
 pub use message::{Request, Response, Upstream};
+pub use socks::Socks;
 
 use crate::net::Listener;
 use crate::{Authority, Env, env};

@@ -16,28 +16,24 @@ pub struct Proxies {
 impl Proxies {
     pub fn of(env: &Env) -> Result<Self> {
         let read = |name: &str| env.get(name).or_else(|| env.get(&name.to_lowercase()));
-        let proxy = |name: &str| {
-            let Some(text) = read(name).map(str::trim) else { return Ok(None) };
-            let url = match text.split_once("://") {
-                None => format!("http://{text}"),
-                // Go leaves names to a SOCKS proxy, which is how a private endpoint's is found.
-                Some(("socks5", rest)) => format!("socks5h://{rest}"),
-                Some(_) => text.to_owned(),
-            };
-            let url = Url::parse(&url).ok().filter(|url| matches!(url.scheme(), "http" | "https" | "socks5h"));
-            url.map(Some).ok_or_else(|| {
-                Error::config(format!("{name} is not the URL of a proxy"))
-                    .hint("Write it as http://HOST:PORT or socks5://HOST:PORT.")
-            })
+        Self::new(read("HTTPS_PROXY"), read("HTTP_PROXY"), read("NO_PROXY"))
+    }
+
+    /// From the values of `HTTPS_PROXY`, `HTTP_PROXY` and `NO_PROXY`, or of settings that stand for them.
+    pub fn new(https: Option<&str>, http: Option<&str>, exceptions: Option<&str>) -> Result<Self> {
+        let malformed = || {
+            Error::config("HTTPS_PROXY is not the URL of a proxy")
+                .hint("Write it as http://HOST:PORT or socks5://HOST:PORT.")
         };
         Ok(Self {
-            https: proxy("HTTPS_PROXY")?,
+            https: https.map(|text| parse(text).ok_or_else(malformed)).transpose()?,
             // Next to nothing is sent in plain HTTP, so a bad value here must not stop the rest.
-            http: proxy("HTTP_PROXY").unwrap_or_default(),
-            exceptions: read("NO_PROXY").unwrap_or_default().to_lowercase(),
+            http: http.and_then(parse),
+            exceptions: exceptions.unwrap_or_default().to_lowercase(),
         })
     }
 
+    /// The proxy for `url`. Its scheme is `http`, `https` or `socks5h`.
     pub fn choose(&self, url: &Url) -> Option<&Url> {
         let (name, ip) = match url.host()? {
             Host::Domain(name) => (name, None),
@@ -50,6 +46,17 @@ impl Proxies {
             || self.exceptions.split(',').any(|entry| covers(entry.trim(), name, ip, port));
         if url.scheme() == "https" { &self.https } else { &self.http }.as_ref().filter(|_| !direct)
     }
+}
+
+fn parse(text: &str) -> Option<Url> {
+    let text = text.trim();
+    let url = match text.split_once("://") {
+        None => format!("http://{text}"),
+        // Go leaves names to a SOCKS proxy, which is how a private endpoint's is found.
+        Some(("socks5", rest)) => format!("socks5h://{rest}"),
+        Some(_) => text.to_owned(),
+    };
+    Url::parse(&url).ok().filter(|url| matches!(url.scheme(), "http" | "https" | "socks5h"))
 }
 
 /// Whether one entry of NO_PROXY covers a host, which has either a name or an IP address.

@@ -1,9 +1,6 @@
 //! HTTP for the SDK and for our own few calls: one connection pool, one deadline a request, and errors
 //! that name the host but never the URL, whose query can hold a SAS.
 
-mod proxy;
-mod roots;
-
 use std::fmt;
 use std::time::Duration;
 
@@ -15,10 +12,10 @@ use reqwest::header::{CONTENT_LENGTH, HeaderMap, RETRY_AFTER};
 use reqwest::{Method, Request, RequestBuilder, StatusCode};
 use serde_json::Value;
 use tflatch_core::{Config, Error, ErrorKind, Result};
+use tflatch_net::{Proxies, Roots};
 use tokio::time::{Instant, sleep, timeout_at};
 use url::Url;
 
-use self::proxy::Proxies;
 use crate::error::{causes, through_sdk};
 
 /// The pause before each further try.
@@ -61,14 +58,10 @@ impl Http {
     }
 
     fn through(proxies: Proxies, config: &Config) -> Result<Self> {
-        let chooser = proxies.clone();
-        let builder = reqwest::Client::builder()
-            .user_agent(concat!("tflatch/", env!("CARGO_PKG_VERSION")))
-            .redirect(reqwest::redirect::Policy::none())
-            .retry(reqwest::retry::never())
-            .read_timeout(config.timeout)
-            .proxy(reqwest::Proxy::custom(move |url| chooser.choose(url).cloned()));
-        let (builder, trust_hint) = roots::trust(builder, config)?;
+        let roots = Roots::of(&config.env, &config.dir);
+        let trust_hint = roots.hint();
+        let builder =
+            tflatch_net::http(proxies.clone(), roots)?.retry(reqwest::retry::never()).read_timeout(config.timeout);
         let client = builder.build().map_err(|error| {
             Error::config(format!("could not set up TLS: {}", root_cause(&error))).hint(&trust_hint)
         })?;

@@ -1,6 +1,6 @@
 //! Checks the server's certificate.
 //!
-//! Go accepts two kinds that rustls refuses and that PostgreSQL's manual has long taught people to make: X.509 v1,
+//! Go accepts two kinds that rustls refuses and that people make for their own PostgreSQL or MinIO: X.509 v1,
 //! and a self-signed authority used as the server's own. Those are checked here. All else is left to rustls.
 
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
@@ -16,38 +16,44 @@ use x509_cert::der::{Decode, Encode};
 use x509_cert::ext::pkix::{BasicConstraints, ExtendedKeyUsage, NameConstraints};
 use x509_cert::{Certificate, Version};
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+use crate::Roots;
+
+#[derive(Debug)]
 pub enum Check {
     Nothing,
-    Chain,
-    ChainAndName,
+    Chain(Roots),
+    ChainAndName(Roots),
 }
 
 #[derive(Debug)]
 pub struct Verifier {
     check: Check,
-    roots: Vec<CertificateDer<'static>>,
     algorithms: WebPkiSupportedAlgorithms,
 }
 
 impl Verifier {
-    pub fn new(check: Check, roots: Vec<CertificateDer<'static>>, provider: &CryptoProvider) -> Self {
-        Self { check, roots, algorithms: provider.signature_verification_algorithms }
+    pub fn new(check: Check, provider: &CryptoProvider) -> Self {
+        Self { check, algorithms: provider.signature_verification_algorithms }
     }
 
-    fn verify_chain(&self, leaf: &CertificateDer, rest: &[CertificateDer], now: UnixTime) -> Result<(), Error> {
-        let is_root = self.roots.contains(leaf);
+    fn verify_chain(
+        &self,
+        leaf: &CertificateDer,
+        rest: &[CertificateDer],
+        roots: &[CertificateDer],
+        now: UnixTime,
+    ) -> Result<(), Error> {
         match Certificate::from_der(leaf) {
-            Ok(certificate) if is_root => usable(&certificate, now),
+            Ok(certificate) if roots.contains(leaf) => usable(&certificate, now),
             Ok(certificate) if is_v1(&certificate) || is_authority(&certificate) => {
-                if !self.roots.iter().any(|root| self.issued(root, &certificate).unwrap_or(false)) {
+                if !roots.iter().any(|root| self.issued(root, &certificate).unwrap_or(false)) {
                     return Err(CertificateError::UnknownIssuer.into());
                 }
                 usable(&certificate, now)
             }
             _ => {
                 let mut store = RootCertStore::empty();
-                store.add_parsable_certificates(self.roots.iter().cloned());
+                store.add_parsable_certificates(roots.iter().cloned());
                 verify_server_cert_signed_by_trust_anchor(&leaf.try_into()?, &store, rest, now, self.algorithms.all)
             }
         }
@@ -119,10 +125,10 @@ impl ServerCertVerifier for Verifier {
         _ocsp: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
-        if self.check != Check::Nothing {
-            self.verify_chain(leaf, intermediates, now)?;
+        if let Check::Chain(roots) | Check::ChainAndName(roots) = &self.check {
+            roots.vouch(|roots| self.verify_chain(leaf, intermediates, roots, now))?;
         }
-        if self.check == Check::ChainAndName {
+        if let Check::ChainAndName(_) = self.check {
             // A v1 certificate has no alternative names, and neither Go nor rustls looks at the common name.
             let parsed = ParsedCertificate::try_from(leaf).map_err(|_| CertificateError::NotValidForName)?;
             verify_server_name(&parsed, name)?;
@@ -156,5 +162,32 @@ impl ServerCertVerifier for Verifier {
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
         self.algorithms.supported_schemes()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rcgen::{BasicConstraints, CertificateParams, IsCa, KeyPair, date_time_ymd};
+    use rustls::crypto::aws_lc_rs::default_provider;
+
+    use super::*;
+
+    fn self_signed(last_year: i32) -> CertificateDer<'static> {
+        let mut params = CertificateParams::new(["minio".to_owned()]).unwrap();
+        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        params.not_after = date_time_ymd(last_year, 1, 1);
+        params.self_signed(&KeyPair::generate().unwrap()).unwrap().der().clone()
+    }
+
+    #[test]
+    fn a_self_signed_server_must_be_trusted_in_date_and_rightly_named() {
+        let (good, expired, stranger) = (self_signed(2999), self_signed(2001), self_signed(2999));
+        let verifier =
+            Verifier::new(Check::ChainAndName(Roots::only(vec![good.clone(), expired.clone()])), &default_provider());
+        let accepts = |leaf, name: &str| {
+            verifier.verify_server_cert(leaf, &[], &name.try_into().unwrap(), &[], UnixTime::now()).is_ok()
+        };
+        assert!(accepts(&good, "minio"));
+        assert!(!accepts(&good, "other") && !accepts(&expired, "minio") && !accepts(&stranger, "minio"));
     }
 }

@@ -1,17 +1,18 @@
 //! This machine as `/proc` shows it.
 
+mod sockets;
+
 use std::collections::HashMap;
 use std::fs;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use jiff::{SignedDuration, Timestamp};
-use procfs::net::TcpNetEntry;
-use procfs::process::{self as proc, FDTarget, Stat};
+use procfs::process::{self as proc, Stat};
 use procfs::{Current, ProcError};
 
-use super::{Connections, Machine, Network, Process, Role, Socket, Start, program};
+use self::sockets::Sockets;
+use super::{Connections, Machine, Process, Role, Start, program};
 use crate::target::placement::Surroundings;
 
 /// The kernel gives its first namespaces these fixed numbers.
@@ -33,18 +34,8 @@ fn survey(connections: &Connections) -> Result<Machine, ProcError> {
     let me = proc::Process::myself()?;
     let uptime = SignedDuration::from_secs_f64(procfs::Uptime::current()?.uptime);
     let booted = Timestamp::now() - uptime;
-    let clients = &connections.clients;
-    // A reading can miss a connection while others come and go, and a missing one counts toward "finished".
-    let read = || open_from(&me, clients);
-    let table = (!clients.is_empty()).then(|| read().filter(|table| has_all(table, clients)).or_else(read)).flatten();
-    let mut network = table.as_ref().map(|table| network(table, connections));
-    let mut survey = Survey {
-        booted,
-        uid: me.uid()?,
-        clients,
-        complete_table: table.filter(|table| has_all(table, clients)),
-        programs: HashMap::new(),
-    };
+    let sockets = Sockets::read(&me, connections);
+    let mut survey = Survey { booted, uid: me.uid()?, sockets, programs: HashMap::new() };
     let mut processes = Vec::new();
     let mut unread = None;
     for entry in proc::all_processes()? {
@@ -61,9 +52,6 @@ fn survey(connections: &Connections) -> Result<Machine, ProcError> {
         }
         processes.extend(survey.describe(&process, &stat));
     }
-    if let Some((network, inodes)) = &mut network {
-        name_relays(&mut network.sockets, inodes, &processes);
-    }
 
     let in_container = namespace("self", "pid") != Some(FIRST_PID_NAMESPACE);
     // With no readable first process, nothing shows that the container is older than a lock.
@@ -74,37 +62,16 @@ fn survey(connections: &Connections) -> Result<Machine, ProcError> {
         booted: Some(survey.booted),
         blind_spot: blind_spot(&me, survey.uid == 0, in_container).map(str::to_owned).or(unread),
         container_started: in_container.then(first_started),
+        network: survey.sockets.network(&processes),
         processes,
-        network: network.map(|(network, _)| network),
         ..Machine::default()
     })
-}
-
-/// Finds the owner of each socket that is no Terraform's. That takes a look at every open file on the machine.
-fn name_relays(sockets: &mut [Socket], inodes: &[u64], known: &[Process]) {
-    let is_terraforms = |socket: &Socket| {
-        known
-            .iter()
-            .any(|process| matches!(process.role, Role::Terraform(_)) && process.sockets.contains(&socket.local))
-    };
-    if sockets.iter().all(is_terraforms) {
-        return;
-    }
-    for process in proc::all_processes().into_iter().flatten().flatten() {
-        let open = socket_inodes(&process);
-        for (socket, _) in sockets.iter_mut().zip(inodes).filter(|(_, inode)| open.contains(inode)) {
-            socket.owner =
-                socket.owner.take().or_else(|| Some((process.pid.unsigned_abs(), process.stat().ok()?.comm)));
-        }
-    }
 }
 
 struct Survey<'a> {
     booted: Timestamp,
     uid: u32,
-    clients: &'a [SocketAddr],
-    /// Our network's connections from `clients`, if every one was found.
-    complete_table: Option<Vec<TcpNetEntry>>,
+    sockets: Sockets<'a>,
     /// By device and inode, so that each executable is read once.
     programs: HashMap<(u64, u64), Option<Role>>,
 }
@@ -134,23 +101,9 @@ impl Survey<'_> {
             }),
             same_host_name: shares("uts"),
             same_network: shares("net"),
-            sockets: self.sockets(process),
+            sockets: self.sockets.of(process),
             ..common
         })
-    }
-
-    fn sockets(&self, process: &proc::Process) -> Vec<SocketAddr> {
-        if self.clients.is_empty() {
-            return Vec::new();
-        }
-        let inodes = socket_inodes(process);
-        let own = |table: &[TcpNetEntry]| {
-            table.iter().filter(|entry| inodes.contains(&entry.inode)).map(local_address).collect()
-        };
-        match &self.complete_table {
-            Some(table) if namespace(&process.pid.to_string(), "net") == namespace("self", "net") => own(table),
-            _ => own(&open_from(process, self.clients).unwrap_or_default()),
-        }
     }
 
     fn role(&mut self, process: &proc::Process, stat: &Stat, arguments: &[String]) -> Option<Role> {
@@ -259,53 +212,4 @@ fn blind_spot(me: &proc::Process, is_root: bool, in_container: bool) -> Option<&
         && ["docker0", "podman0", "cni-podman0"].iter().any(|bridge| exists(&format!("/sys/class/net/{bridge}")));
     (namespace("self", "uts") == Some(FIRST_UTS_NAMESPACE) || on_host_network || exists("/run/.toolboxenv"))
         .then_some("we are in a container that has the host's name but cannot see the host's processes")
-}
-
-/// With the inode of each socket, by which its owner is found.
-fn network(entries: &[TcpNetEntry], connections: &Connections) -> (Network, Vec<u64>) {
-    let switched_on = |path: &str| fs::read_to_string(path).is_ok_and(|value| value.trim() != "0");
-    let network = Network {
-        sockets: entries.iter().map(|entry| Socket { local: local_address(entry), owner: None }).collect(),
-        sources: connections.servers.iter().filter_map(|server| Some((*server, source_address(*server)?))).collect(),
-        forwards_packets: switched_on("/proc/sys/net/ipv4/ip_forward")
-            || switched_on("/proc/sys/net/ipv6/conf/all/forwarding"),
-    };
-    (network, entries.iter().map(|entry| entry.inode).collect())
-}
-
-/// The connections from `clients` in the process's own network namespace. Each table costs the kernel milliseconds,
-/// however few rows it has.
-fn open_from(process: &proc::Process, clients: &[SocketAddr]) -> Option<Vec<TcpNetEntry>> {
-    // A socket with no inode is one that the kernel is still closing for a process that is gone.
-    let wanted = |entry: &TcpNetEntry| entry.inode != 0 && clients.contains(&local_address(entry));
-    let mut table: Vec<_> = process.tcp().ok()?.into_iter().filter(wanted).collect();
-    if !has_all(&table, clients) {
-        match process.tcp6() {
-            Ok(more) => table.extend(more.into_iter().filter(wanted)),
-            Err(ProcError::NotFound(_)) => {}
-            Err(_) => return None,
-        }
-    }
-    Some(table)
-}
-
-fn has_all(table: &[TcpNetEntry], clients: &[SocketAddr]) -> bool {
-    clients.iter().all(|client| table.iter().any(|entry| local_address(entry) == *client))
-}
-
-fn local_address(entry: &TcpNetEntry) -> SocketAddr {
-    SocketAddr::new(entry.local_address.ip().to_canonical(), entry.local_address.port())
-}
-
-fn socket_inodes(process: &proc::Process) -> Vec<u64> {
-    let targets = process.fd().into_iter().flatten().flatten().map(|fd| fd.target);
-    targets.filter_map(|target| if let FDTarget::Socket(inode) = target { Some(inode) } else { None }).collect()
-}
-
-/// Connecting a UDP socket picks the route and sends nothing.
-fn source_address(server: SocketAddr) -> Option<IpAddr> {
-    let any: IpAddr = if server.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
-    let socket = UdpSocket::bind((any, 0)).ok()?;
-    socket.connect(server).ok()?;
-    Some(socket.local_addr().ok()?.ip().to_canonical())
 }

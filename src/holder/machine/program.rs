@@ -3,7 +3,9 @@
 use std::fs::File;
 use std::path::Path;
 
-use object::{Object, ObjectSection, ReadCache, ReadRef};
+use object::elf::{FileHeader32, FileHeader64};
+use object::read::elf::{FileHeader, SectionHeader};
+use object::{Endianness, FileKind, Object, ObjectSection, ReadCache, ReadRef};
 use tflatch_core::Tool;
 
 use super::Role;
@@ -33,10 +35,7 @@ pub fn by_name(path: &str) -> Option<Role> {
 /// By the main module in a Go executable's build information. Terragrunt has Terraform only as a dependency.
 pub fn by_build_info(executable: &Path) -> Option<Role> {
     let cache = ReadCache::new(File::open(executable).ok()?);
-    let file = object::File::parse(&cache).ok()?;
-    let is_pe = file.format() == object::BinaryFormat::Pe;
-    let section = file.section_by_name(if is_pe { ".data" } else { ".go.buildinfo" })?;
-    let (offset, size) = section.file_range()?;
+    let (offset, size) = build_info(&cache)?;
     let info = cache.read_bytes_at(offset, size.min(64 * 1024)).ok()?;
     let module = info.get(memchr::memmem::find(info, b"\nmod\t")? + 5..)?.split(|byte| *byte == b'\t').next()?;
     match module {
@@ -44,6 +43,24 @@ pub fn by_build_info(executable: &Path) -> Option<Role> {
         b"github.com/opentofu/opentofu" => Some(Role::Terraform(Tool::OpenTofu)),
         _ => None,
     }
+}
+
+/// The offset and size of the section that starts with it.
+fn build_info(file: &ReadCache<File>) -> Option<(u64, u64)> {
+    let name = match FileKind::parse(file).ok()? {
+        FileKind::Elf32 => return in_elf::<FileHeader32<Endianness>>(file),
+        FileKind::Elf64 => return in_elf::<FileHeader64<Endianness>>(file),
+        FileKind::Pe32 | FileKind::Pe64 => ".data",
+        _ => "__go_buildinfo",
+    };
+    object::File::parse(file).ok()?.section_by_name(name)?.file_range()
+}
+
+/// `object::File` would first read the symbols, which are megabytes in a program such as node.
+fn in_elf<Elf: FileHeader>(file: &ReadCache<File>) -> Option<(u64, u64)> {
+    let header = Elf::parse(file).ok()?;
+    let endian = header.endian().ok()?;
+    header.sections(endian, file).ok()?.section_by_name(endian, b".go.buildinfo")?.1.file_range(endian)
 }
 
 #[cfg(test)]

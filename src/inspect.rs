@@ -77,6 +77,8 @@ impl<'a> Inspector<'a> {
             for lock in reading.locks {
                 locks.push(Judged::new(lock, self.target, &self.state, self.judge, &machine).await?);
             }
+        } else if let Some(error) = reading.partial {
+            return Err(error);
         }
         locks.sort_by_key(|judged| std::cmp::Reverse(judged.finding.verdict()));
         let warnings = [self.target.warnings.clone(), reading.warnings].concat();

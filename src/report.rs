@@ -24,7 +24,7 @@ pub struct Report {
     /// Only from `unlock`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub outcome: Option<Outcome>,
-    /// Only from `unlock`: the status at its last read.
+    /// Only from `unlock`: the status at its last read. Absent if that could not show the state to be free.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub status_after: Option<Status>,
     pub warnings: Vec<String>,
@@ -119,9 +119,9 @@ impl Report {
     pub fn after_unlock(unlocked: &Unlocked, tool: Tool, inspect: &str) -> Self {
         let Unlocked { outcome, inspection, still_locked } = unlocked;
         let mut report = Self::new(inspection, tool);
-        (report.outcome, report.status_after) = (Some(*outcome), Some(Status::of(*still_locked)));
+        (report.outcome, report.status_after) = (Some(*outcome), still_locked.map(Status::of));
         let Some(judged) = inspection.locks.first() else { return report };
-        let look_again = still_locked.then(|| format!("See what holds the state now: {inspect}"));
+        let look_again = (*still_locked == Some(true)).then(|| format!("See what holds the state now: {inspect}"));
         match outcome {
             Outcome::Cleared | Outcome::Retaken => {
                 report.next_steps = look_again.into_iter().chain(aftermath(judged, tool)).collect();

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use tflatch_core::{Attestation, Clearance, Error, Lock, Refusal, Released, Result};
+use tflatch_core::{Attestation, Clearance, Error, Lock, Reading, Refusal, Released, Result};
 
 use crate::audit::{Attempt, Ending, Log};
 use crate::holder::Judge;
@@ -44,8 +44,8 @@ pub struct Unlocked {
     pub outcome: Outcome,
     /// What was judged, before any release.
     pub inspection: Inspection,
-    /// Whether the state was locked at the last read.
-    pub still_locked: bool,
+    /// Whether the state was locked at the last read. `None` if that found no lock, but could not look everywhere.
+    pub still_locked: Option<bool>,
 }
 
 pub async fn unlock(
@@ -62,11 +62,11 @@ pub async fn unlock(
         objection => objection,
     };
     if let Some(outcome) = stop {
-        return Ok(Unlocked { outcome, still_locked: !inspection.locks.is_empty(), inspection });
+        return Ok(Unlocked { outcome, still_locked: Some(!inspection.locks.is_empty()), inspection });
     }
 
     let known: Vec<_> = inspection.locks.iter().map(|judged| judged.lock.first_id().to_owned()).collect();
-    let mut run = Run { inspector, request, log, known, warnings: Vec::new(), still_locked: true };
+    let mut run = Run { inspector, request, log, known, warnings: Vec::new(), still_locked: Some(true) };
     let mut outcome = Outcome::AlreadyFree;
     let chosen = request.chosen(&inspection);
     let mut released = Vec::new();
@@ -120,7 +120,7 @@ struct Run<'a> {
     /// The IDs of the locks that were inspected. Any other is a newer one.
     known: Vec<String>,
     warnings: Vec<String>,
-    still_locked: bool,
+    still_locked: Option<bool>,
 }
 
 impl Run<'_> {
@@ -157,8 +157,8 @@ impl Run<'_> {
     }
 
     async fn read(&mut self) -> Result<Vec<Lock>> {
-        let locks = self.inspector.backend.read().await?.locks;
-        self.still_locked = !locks.is_empty();
+        let Reading { locks, partial, .. } = self.inspector.backend.read().await?;
+        self.still_locked = Some(!locks.is_empty()).filter(|locked| *locked || partial.is_none());
         Ok(locks)
     }
 

@@ -45,7 +45,6 @@ pub fn answer(report: &Report, seen: usize) -> Screen {
 }
 
 fn headline(report: &Report) -> (Tone, &'static str) {
-    let free_now = report.status_after == Some(Status::Free);
     match (report.outcome, report.verdict()) {
         (None, None) => (Tone::Good, "Free. Nothing holds a lock on this state."),
         (None, Some(Verdict::Finished)) => (Tone::Good, "Locked. The holder has finished: safe to unlock."),
@@ -53,10 +52,11 @@ fn headline(report: &Report) -> (Tone, &'static str) {
         (None, Some(Verdict::Unknown)) => (Tone::Careful, "Locked. It is unknown whether the holder has finished."),
         (Some(Outcome::AlreadyFree), None) => (Tone::Good, "Already free. Nothing was changed."),
         (Some(Outcome::AlreadyFree), _) => (Tone::Good, "The lock went away by itself. Nothing was changed."),
-        (Some(Outcome::Cleared), _) if free_now => {
-            (Tone::Good, "Unlocked. A second read shows that the state is free.")
-        }
-        (Some(Outcome::Cleared), _) => (Tone::Careful, "That lock is gone, but the state's other lock remains."),
+        (Some(Outcome::Cleared), _) => match report.status_after {
+            Some(Status::Free) => (Tone::Good, "Unlocked. A second read shows that the state is free."),
+            Some(Status::Locked) => (Tone::Careful, "That lock is gone, but the state's other lock remains."),
+            None => (Tone::Careful, "That lock is gone, but the state may be locked somewhere that was not read."),
+        },
         (Some(Outcome::Retaken), _) => (Tone::Good, "Unlocked. Another run has since taken a new lock."),
         (Some(Outcome::Refused), Some(Verdict::Running)) => (Tone::Bad, "Not unlocked. The holder is still running."),
         (Some(Outcome::Refused), _) => (Tone::Careful, "Not unlocked. It is unknown whether the holder has finished."),

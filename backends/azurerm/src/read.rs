@@ -42,10 +42,10 @@ pub async fn judge(
         )
         .hint("A state is a block blob. Check the setting `key`."));
     }
-    let locked = |lock| Ok(Reading { exists: true, locks: vec![lock], warnings: Vec::new() });
+    let locked = |lock| Ok(Reading { exists: true, locks: vec![lock], ..Reading::default() });
     for look in 1..=LOOKS {
         if !blob.lease.blocks() {
-            return Ok(Reading { exists: true, locks: Vec::new(), warnings: leftover(&blob).into_iter().collect() });
+            return Ok(Reading { exists: true, warnings: Vec::from_iter(leftover(&blob)), ..Reading::default() });
         }
         if let Some(claimed) = blob.record() {
             // The lock is built from the probe's own answer, where lease, record and ETag are of one instant.

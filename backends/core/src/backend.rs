@@ -1,3 +1,5 @@
+use std::hash::{DefaultHasher, Hash, Hasher};
+
 use async_trait::async_trait;
 
 use crate::{Clearance, Config, Error, Lock, Result, Settings, State};
@@ -17,9 +19,8 @@ pub trait Driver: Sync {
     /// The state that `config` names. It needs only the settings that say where that is.
     fn locate(&self, config: &Config) -> Result<State>;
 
-    /// Configurations with equal stores can share one [`Backend::list`]: the same database, container or bucket,
-    /// reached with the same identity. Only compared, never shown.
-    fn store(&self, config: &Config) -> Result<String>;
+    /// Configurations with equal stores can share one [`Backend::list`].
+    fn store(&self, config: &Config) -> Result<StoreKey>;
 
     /// Why `id`, which somebody took from an error, cannot be the ID of any lock of this backend.
     fn remark_on_id(&self, _id: &str) -> Option<String> {
@@ -28,6 +29,18 @@ pub trait Driver: Sync {
 
     /// A backend that connects on first use. `config` may name just a store, for [`Backend::list`].
     fn open(&self, config: &Config) -> Result<Box<dyn Backend>>;
+}
+
+/// A database, container or bucket, and the identity that reaches it. It keeps nothing of the credentials.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct StoreKey(u64);
+
+impl StoreKey {
+    pub fn of(parts: impl Hash) -> Self {
+        let mut hasher = DefaultHasher::new();
+        parts.hash(&mut hasher);
+        Self(hasher.finish())
+    }
 }
 
 /// An address, as the settings that a `backend` block would have.
@@ -57,8 +70,10 @@ pub trait Backend: Send + Sync {
 pub struct Reading {
     /// Whether the state has been stored yet. One that has not can still be locked.
     pub exists: bool,
-    /// Everything that would stop Terraform from locking the state. Empty means free.
+    /// Everything that would stop Terraform from locking the state. Empty means free, unless `partial`.
     pub locks: Vec<Lock>,
+    /// Set if the configuration leaves out a place where a lock could be. It is the answer when none is found.
+    pub partial: Option<Error>,
     pub warnings: Vec<String>,
 }
 

@@ -12,7 +12,7 @@ mod record;
 mod state;
 mod text;
 
-pub use backend::{Address, Backend, Driver, Entry, Extent, Listing, Reading, Released, Selection};
+pub use backend::{Address, Backend, Driver, Entry, Extent, Listing, Reading, Released, Selection, StoreKey};
 pub use clearance::{Actor, Attestation, Clearance, Refusal, Verdict};
 pub use config::{Config, DEFAULT_WORKSPACE, Env, Settings, Tool};
 pub use error::{Error, ErrorKind, Result, nearest_first};

@@ -33,13 +33,14 @@ pub fn read(file: &StateFile) -> Result<Reading> {
         };
         let last_write = metadata.and_then(|metadata| Timestamp::try_from(metadata.modified().ok()?).ok());
         let lock = Lock { last_write, ..Lock::new(id, Holding::Kernel { pid, record }, &file.state) };
-        return Ok(Reading { exists: true, locks: vec![lock], warnings: Vec::new() });
+        return Ok(Reading { exists: true, locks: vec![lock], ..Reading::default() });
     }
 
     let leftover = labelled && label.exists();
     // `terraform workspace new` makes the directory, and the file comes with the first apply.
     let workspace_made = file.state.workspace != DEFAULT_WORKSPACE && path.parent().is_some_and(Path::is_dir);
     Ok(Reading {
+        partial: None,
         exists: metadata.is_some() || workspace_made || leftover,
         locks: Vec::new(),
         warnings: Vec::from_iter(leftover.then(|| leftover_warning(&label))),

@@ -18,7 +18,7 @@ pub async fn read(database: &Database, place: &Place) -> Result<Reading> {
         Ok(snapshot) => snapshot,
         Err(failure) => return Err(explain(database, table, failure).await),
     };
-    let mut reading = Reading { exists: snapshot.row.is_some(), locks: Vec::new(), warnings: snapshot.warnings() };
+    let mut reading = Reading { exists: snapshot.row.is_some(), warnings: snapshot.warnings(), ..Reading::default() };
 
     let on_row: Vec<_> = snapshot.row.into_iter().flat_map(|id| snapshot.holding(id)).collect();
     // A session caught in mid-attempt has both keys. It is one holder, and one release frees both.

@@ -21,12 +21,8 @@ mod scope;
 mod settings;
 mod tls;
 
-use std::sync::atomic::{AtomicBool, Ordering};
-
 use async_trait::async_trait;
-use tflatch_core::{
-    Address, Backend, Clearance, Config, Driver, Error, Listing, Reading, Released, Result, Selection, State,
-};
+use tflatch_core::{Address, Backend, Clearance, Config, Driver, Listing, Reading, Released, Result, Selection, State};
 use tokio::sync::Mutex;
 
 use crate::client::Client;
@@ -70,12 +66,7 @@ impl Driver for S3 {
     }
 
     fn open(&self, config: &Config) -> Result<Box<dyn Backend>> {
-        Ok(Box::new(S3Backend {
-            locking: Locking::new(config)?,
-            config: config.clone(),
-            client: Mutex::default(),
-            released: AtomicBool::default(),
-        }))
+        Ok(Box::new(S3Backend { locking: Locking::new(config)?, config: config.clone(), client: Mutex::default() }))
     }
 }
 
@@ -83,7 +74,6 @@ struct S3Backend {
     config: Config,
     locking: Locking,
     client: Mutex<Option<Client>>,
-    released: AtomicBool,
 }
 
 impl S3Backend {
@@ -108,22 +98,11 @@ impl Backend for S3Backend {
     async fn read(&self) -> Result<Reading> {
         let place = Place::new(&self.config)?;
         let state = place.state(&self.config)?;
-        let mut reading =
-            self.with_client(async |client| read::read(client, &place, &self.locking, &state).await).await?;
-        if self.locking.unstated {
-            // A lock file that we have just released shows that this state is locked with one.
-            if reading.exists && reading.locks.is_empty() && !self.released.load(Ordering::Relaxed) {
-                let message = format!("{} has no lock file, but may be locked in a DynamoDB table", state.address);
-                return Err(Error::config(message).hint(settings::SAY_WHERE));
-            }
-            reading.warnings.push(settings::NO_TABLE_READ.to_owned());
-        }
-        Ok(reading)
+        self.with_client(async |client| read::read(client, &place, &self.locking, &state).await).await
     }
 
     async fn release(&self, clearance: Clearance) -> Result<Released> {
         let place = Place::new(&self.config)?;
-        self.released.store(true, Ordering::Relaxed);
         self.with_client(async |client| release::release(client, &place, &self.locking, &clearance).await).await
     }
 

@@ -12,7 +12,7 @@ use crate::client::Client;
 use crate::encryption::{CustomerKey, with_key};
 use crate::error::status;
 use crate::place::Place;
-use crate::settings::Locking;
+use crate::settings::{Locking, NO_TABLE_READ, SAY_WHERE};
 
 /// The names in a lock's handle: the lock file's ETag, the item's raw `Info`, or that the item has no text there.
 pub const ETAG: &str = "etag";
@@ -36,7 +36,13 @@ pub async fn read(client: &Client, place: &Place, locking: &Locking, state: &Sta
     for lock in &mut locks {
         lock.last_write = stored.as_ref().and_then(|stored| stored.last_write);
     }
-    Ok(Reading { exists: stored.is_some(), locks, warnings: Vec::new() })
+    let mut reading = Reading { exists: stored.is_some(), locks, ..Reading::default() };
+    if locking.unstated {
+        let message = format!("{} has no lock file, but may be locked in a DynamoDB table", state.address);
+        reading.partial = Some(Error::config(message).hint(SAY_WHERE));
+        reading.warnings.push(NO_TABLE_READ.to_owned());
+    }
+    Ok(reading)
 }
 
 /// Halves with one ID are one lock. Otherwise each is judged by itself.

@@ -64,6 +64,7 @@ fn an_address_is_free_only_once_it_says_where_to_look() {
     }
     let cleared = report(run(&["unlock", "--yes", "--lock-id", "file", "--attest", "ended"], STATE), 0);
     assert!(cleared["outcome"] == "cleared" && cleared["warnings"].to_string().contains("DynamoDB"), "{cleared:#}");
+    assert!(cleared["status_after"].is_null(), "the table was not read: {cleared:#}");
 }
 
 #[test]

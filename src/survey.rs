@@ -1,9 +1,9 @@
 //! Reads many targets side by side, asking each database, container or bucket once.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use futures::{StreamExt, stream};
-use tflatch_core::{Entry, Env, Error, ErrorKind, Listing, Result, Selection};
+use tflatch_core::{Entry, Env, Error, ErrorKind, Listing, Result, Selection, StoreKey};
 
 use crate::args::TargetArgs;
 use crate::target::Target;
@@ -24,7 +24,7 @@ pub struct Survey {
 pub async fn survey(given: &[String], args: &TargetArgs, env: &Env) -> Survey {
     let mut survey = Survey::default();
     let mut names = Vec::new();
-    let mut stores: BTreeMap<_, Vec<usize>> = BTreeMap::new();
+    let mut stores: HashMap<_, Vec<usize>> = HashMap::new();
     for (name, target) in given.iter().flat_map(|given| Target::discover(given, args, env)) {
         match target.and_then(|target| Ok((store(&target)?, target))) {
             Ok((store, target)) => {
@@ -37,10 +37,12 @@ pub async fn survey(given: &[String], args: &TargetArgs, env: &Env) -> Survey {
         }
     }
 
-    let reads = stream::iter(stores.values()).map(|members| list(&survey.targets, members));
+    let mut stores: Vec<_> = stores.into_values().collect();
+    stores.sort_unstable();
+    let reads = stream::iter(&stores).map(|members| list(&survey.targets, members));
     let listings: Vec<_> = reads.buffered(AT_ONCE).collect().await;
     let (mut states, mut locks, mut workspaces) = (HashSet::new(), HashSet::new(), BTreeSet::new());
-    for (members, listing) in stores.values().zip(listings) {
+    for (members, listing) in stores.iter().zip(listings) {
         let Listing { entries, failures, warnings } = match listing {
             Ok(listing) => listing,
             Err(error) => {
@@ -88,7 +90,7 @@ fn may_overlap(target: &Target, entries: &[Entry]) -> bool {
     entries.iter().any(|entry| covers(&entry.state.address))
 }
 
-fn store(target: &Target) -> Result<String> {
+fn store(target: &Target) -> Result<StoreKey> {
     // A directory with a setting missing must fail by itself, not with the others in its store.
     if !target.config.from_address {
         target.state()?;

@@ -13,7 +13,9 @@ mod release;
 mod settings;
 
 use async_trait::async_trait;
-use tflatch_core::{Address, Backend, Clearance, Config, Driver, Listing, Reading, Released, Result, Selection, State};
+use tflatch_core::{
+    Address, Backend, Clearance, Config, Driver, Listing, Reading, Released, Result, Selection, State, StoreKey,
+};
 use tokio::sync::OnceCell;
 
 use crate::client::Client;
@@ -45,7 +47,7 @@ impl Driver for AzureRm {
         Ok(Place::of(config)?.state(config))
     }
 
-    fn store(&self, config: &Config) -> Result<String> {
+    fn store(&self, config: &Config) -> Result<StoreKey> {
         settings::store(config)
     }
 

@@ -117,17 +117,13 @@ pub fn key(config: &Config) -> Result<String> {
 }
 
 /// Equal for configurations that differ in nothing but which of a container's states they name.
-pub fn store(config: &Config) -> Result<String> {
-    let mut identity = DefaultHasher::new();
-    for (name, _) in config.settings.iter().filter(|(name, _)| !matches!(*name, "key" | "snapshot")) {
-        let Some(value) = config.settings.text(name) else { continue };
-        (name, &value).hash(&mut identity);
-        if name.ends_with("_path") {
-            config.dir.join(value).hash(&mut identity);
-        }
-    }
-    config.env.iter().filter(|(name, _)| name.starts_with("ARM_")).for_each(|pair| pair.hash(&mut identity));
-    Ok(format!("{}/{}/{:x}", account(config)?, optional_container(config)?.unwrap_or_default(), identity.finish()))
+pub fn store(config: &Config) -> Result<StoreKey> {
+    let names = config.settings.iter().map(|(name, _)| name).filter(|name| !matches!(*name, "key" | "snapshot"));
+    let settings: Vec<_> = names.filter_map(|name| Some((name, config.settings.text(name)?))).collect();
+    let files: Vec<_> =
+        settings.iter().filter(|(name, _)| name.ends_with("_path")).map(|(_, path)| config.dir.join(path)).collect();
+    let variables: Vec<_> = config.env.iter().filter(|(name, _)| name.starts_with("ARM_")).collect();
+    Ok(StoreKey::of((account(config)?, optional_container(config)?, settings, files, variables)))
 }
 
 /// Where one state is kept.

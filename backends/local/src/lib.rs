@@ -8,7 +8,8 @@ mod settings;
 
 use async_trait::async_trait;
 use tflatch_core::{
-    Address, Backend, Clearance, Config, Driver, Error, ErrorKind, Listing, Reading, Released, Result, Selection, State,
+    Address, Backend, Clearance, Config, Driver, Error, ErrorKind, Listing, Reading, Released, Result, Selection,
+    State, StoreKey,
 };
 
 use crate::settings::{Layout, StateFile};
@@ -34,8 +35,8 @@ impl Driver for Local {
         Ok(Layout::new(config).file(&config.workspace)?.state)
     }
 
-    fn store(&self, config: &Config) -> Result<String> {
-        Ok(format!("{:?}", Layout::new(config)))
+    fn store(&self, config: &Config) -> Result<StoreKey> {
+        Ok(StoreKey::of(format!("{:?}", Layout::new(config))))
     }
 
     fn open(&self, config: &Config) -> Result<Box<dyn Backend>> {

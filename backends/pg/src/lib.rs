@@ -19,7 +19,9 @@ mod tls;
 mod transport;
 
 use async_trait::async_trait;
-use tflatch_core::{Address, Backend, Clearance, Config, Driver, Listing, Reading, Released, Result, Selection, State};
+use tflatch_core::{
+    Address, Backend, Clearance, Config, Driver, Listing, Reading, Released, Result, Selection, State, StoreKey,
+};
 
 use crate::address::Place;
 use crate::client::Database;
@@ -44,8 +46,8 @@ impl Driver for Pg {
         Ok(Place::of(config)?.state(&Connection::of(config)?))
     }
 
-    fn store(&self, config: &Config) -> Result<String> {
-        Ok(Connection::of(config)?.identity())
+    fn store(&self, config: &Config) -> Result<StoreKey> {
+        Ok(Connection::of(config)?.store())
     }
 
     fn remark_on_id(&self, id: &str) -> Option<String> {

@@ -1,13 +1,12 @@
 //! The connection that a configuration describes: defaults, then `PG*` variables, then the connection string.
 
 use std::collections::BTreeMap;
-use std::hash::{DefaultHasher, Hash, Hasher};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::path::PathBuf;
 use std::time::Duration;
 
 use secrecy::SecretString;
-use tflatch_core::{Config, Error, ErrorKind, Result};
+use tflatch_core::{Config, Error, ErrorKind, Result, StoreKey};
 
 use crate::conninfo::{self, Url};
 
@@ -154,13 +153,9 @@ impl Connection {
     }
 
     /// Equal for connections that reach one database in one way.
-    pub fn identity(&self) -> String {
-        let mut hasher = DefaultHasher::new();
-        self.values.hash(&mut hasher);
-        for key in ["sslrootcert", "sslcert", "sslkey", "passfile"] {
-            self.get(key).map(|path| self.dir.join(path)).hash(&mut hasher);
-        }
-        format!("{} {:x}", self.canonical(), hasher.finish())
+    pub fn store(&self) -> StoreKey {
+        let files = ["sslrootcert", "sslcert", "sslkey", "passfile"].map(|key| Some(self.dir.join(self.get(key)?)));
+        StoreKey::of((self.canonical(), &self.values, files))
     }
 
     pub fn connect_timeout(&self) -> Result<Option<Duration>> {

@@ -22,7 +22,9 @@ mod settings;
 mod tls;
 
 use async_trait::async_trait;
-use tflatch_core::{Address, Backend, Clearance, Config, Driver, Listing, Reading, Released, Result, Selection, State};
+use tflatch_core::{
+    Address, Backend, Clearance, Config, Driver, Listing, Reading, Released, Result, Selection, State, StoreKey,
+};
 use tokio::sync::Mutex;
 
 use crate::client::Client;
@@ -59,7 +61,7 @@ impl Driver for S3 {
         Place::new(config)?.state(config)
     }
 
-    fn store(&self, config: &Config) -> Result<String> {
+    fn store(&self, config: &Config) -> Result<StoreKey> {
         // Refused here, a configuration with no locking fails by itself and not with the rest of its bucket.
         Locking::new(config)?;
         Ok(settings::store(config))

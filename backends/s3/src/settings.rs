@@ -1,7 +1,7 @@
 use std::collections::BTreeMap;
 
 use serde_json::Value;
-use tflatch_core::{Config, Error, ErrorKind, Result};
+use tflatch_core::{Config, Error, ErrorKind, Result, StoreKey};
 
 use crate::encryption::Encryption;
 
@@ -63,12 +63,12 @@ impl Locking {
 }
 
 /// Everything that decides which bucket is reached, and as whom.
-pub fn store(config: &Config) -> String {
+pub fn store(config: &Config) -> StoreKey {
     let shared = config.settings.iter().filter(|(name, value)| !PER_STATE.contains(name) && !value.is_null());
     let settings: Vec<_> = shared.collect();
     let variables: Vec<_> = config.env.iter().filter(|(name, _)| name.starts_with("AWS_")).collect();
     let names_files = settings.iter().any(|(name, _)| name.starts_with("shared_") || name.ends_with("web_identity"));
-    format!("{settings:?} {variables:?} {:?}", names_files.then_some(&config.dir))
+    StoreKey::of((settings, variables, names_files.then_some(&config.dir)))
 }
 
 /// A set of strings. One string stands for a set of one.

@@ -4,7 +4,7 @@ use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, utf8_percent_enco
 use tflatch_core::{Address, Error, Result, Settings};
 
 use crate::cloud::{CLOUDS, ZONE_SUFFIX, is_zone};
-use crate::settings::split_workspace;
+use crate::place::split_workspace;
 
 const FORMS: &str = "Write azurerm://ACCOUNT/CONTAINER/KEY, or https://ACCOUNT.blob.core.windows.net/CONTAINER/KEY.";
 

@@ -101,8 +101,8 @@ impl Blob {
     /// The record, if it is readable and its ID could be a lease's. It need not describe the present lease.
     pub fn record(&self) -> Option<Record> {
         let record = Record::parse(&BASE64_STANDARD.decode(self.metadata.get(RECORD)?).ok()?)?;
-        let is_hex = record.id.bytes().all(|b| b == b'-' || b.is_ascii_hexdigit());
-        (is_hex && record.id.split('-').map(str::len).eq([8, 4, 4, 4, 12])).then_some(record)
+        // Of a UUID's spellings, only the one with hyphens has this length.
+        (record.id.len() == 36 && azure_core::Uuid::try_parse(&record.id).is_ok()).then_some(record)
     }
 }
 

@@ -19,7 +19,8 @@ use crate::blob::Blob;
 use crate::cloud::Cloud;
 use crate::error::{Answer, ours, with_near_names};
 use crate::net::Http;
-use crate::settings::{self, Place};
+use crate::place::Place;
+use crate::settings;
 
 /// The version that Terraform asks for, so every cloud that it works in has it.
 const API_VERSION: &str = "2023-11-03";

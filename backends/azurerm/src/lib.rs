@@ -8,6 +8,7 @@ mod cloud;
 mod error;
 mod list;
 mod net;
+mod place;
 mod read;
 mod release;
 mod settings;
@@ -19,7 +20,7 @@ use tflatch_core::{
 use tokio::sync::OnceCell;
 
 use crate::client::Client;
-use crate::settings::Place;
+use crate::place::Place;
 
 const NAME: &str = "azurerm";
 

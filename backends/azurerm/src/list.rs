@@ -5,8 +5,9 @@ use tflatch_core::{Config, DEFAULT_WORKSPACE, ErrorKind, Extent, Listing, Result
 use tokio::time::Instant;
 
 use crate::client::Client;
+use crate::place::{self, Place, WORKSPACE_MARK, is_workspace, split_workspace};
 use crate::read::judge;
-use crate::settings::{self, Place, WORKSPACE_MARK, is_workspace, split_workspace};
+use crate::settings;
 
 /// How many leases are looked into at a time.
 const AT_ONCE: usize = 16;
@@ -22,7 +23,7 @@ impl Cover {
         Ok(match extent {
             Extent::Workspaces => Self::Workspaces { key: Place::of(config)?.key },
             Extent::Address => Self::Under {
-                prefix: settings::key(config).unwrap_or_default(),
+                prefix: place::key(config).unwrap_or_default(),
                 workspace: Some(config.workspace.clone()).filter(|workspace| workspace != DEFAULT_WORKSPACE),
             },
             Extent::Store => Self::Under { prefix: String::new(), workspace: None },

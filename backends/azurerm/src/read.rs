@@ -8,7 +8,7 @@ use tokio::time::{Instant, sleep_until};
 
 use crate::blob::{Blob, Lease};
 use crate::client::Client;
-use crate::settings::Place;
+use crate::place::Place;
 
 /// The name of the blob's ETag in a lock's handle.
 pub const ETAG: &str = "etag";

@@ -7,8 +7,8 @@ use tflatch_core::{Lock, Release, Released, Result};
 
 use crate::blob::{Blob, RECORD};
 use crate::client::Client;
+use crate::place::Place;
 use crate::read::ETAG;
-use crate::settings::Place;
 
 /// The time between the two reads before a break: ample for a run that has just arrived to write its record.
 const WATCH: Duration = Duration::from_secs(3);

@@ -58,7 +58,7 @@ impl Driver for S3 {
     }
 
     fn locate(&self, config: &Config) -> Result<State> {
-        Place::new(config)?.state(config)
+        Place::of(config)?.state(config)
     }
 
     fn store(&self, config: &Config) -> Result<StoreKey> {
@@ -98,13 +98,13 @@ impl S3Backend {
 #[async_trait]
 impl Backend for S3Backend {
     async fn read(&self) -> Result<Reading> {
-        let place = Place::new(&self.config)?;
+        let place = Place::of(&self.config)?;
         let state = place.state(&self.config)?;
         self.with_client(async |client| read::read(client, &place, &self.locking, &state).await).await
     }
 
     async fn release(&self, clearance: Clearance) -> Result<Released> {
-        let place = Place::new(&self.config)?;
+        let place = Place::of(&self.config)?;
         self.with_client(async |client| release::release(client, &place, &self.locking, &clearance).await).await
     }
 

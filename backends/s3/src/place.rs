@@ -32,7 +32,7 @@ pub struct Place {
 }
 
 impl Place {
-    pub fn new(config: &Config) -> Result<Self> {
+    pub fn of(config: &Config) -> Result<Self> {
         Ok(Self {
             bucket: config.require("bucket", &[])?,
             key: config.require("key", &[])?,
@@ -113,7 +113,7 @@ mod tests {
     fn state(mut settings: Value, workspace: &str) -> State {
         settings["bucket"] = "b".into();
         let config = Config { workspace: workspace.to_owned(), ..config(settings, &[]) };
-        Place::new(&config).unwrap().state(&config).unwrap()
+        Place::of(&config).unwrap().state(&config).unwrap()
     }
 
     #[test]

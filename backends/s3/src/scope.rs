@@ -20,7 +20,7 @@ impl<'a> Scope<'a> {
         let locking = Locking::new(config)?;
         let bucket = config.settings.text("bucket");
         if *extent == Extent::Workspaces {
-            Place::new(config)?;
+            Place::of(config)?;
         } else if bucket.is_none() && locking.table.is_none() {
             return Err(Error::config("there is neither a bucket nor a lock table to list")
                 .hint("Pass s3://BUCKET, or s3:// with -c dynamodb_table=NAME."));

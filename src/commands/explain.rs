@@ -98,7 +98,7 @@ async fn inspect(target: &Target, env: &Env, ui: &Ui) -> Result<(Inspection, Rep
     let inspector = Inspector::open(target, &judge)?;
     let mut inspection = inspector.inspect().await?;
     inspector.mention_siblings(&mut inspection).await;
-    let report = Report::new(&inspection, target.tool);
+    let report = Report::new(&inspection, target.config.likely_tool);
     Ok((inspection, report))
 }
 

@@ -25,7 +25,7 @@ pub async fn run(args: Args, env: &Env, ui: &Ui) -> Result<Exit> {
     let inspector = Inspector::open(&target, &judge)?;
     let mut inspection = inspector.inspect().await?;
     inspector.mention_siblings(&mut inspection).await;
-    let report = Report::new(&inspection, target.tool);
+    let report = Report::new(&inspection, target.config.likely_tool);
     ui.show(&report, || ui::report::whole(&report));
     Ok(Exit::for_verdict(report.verdict()))
 }

@@ -71,7 +71,7 @@ pub async fn run(args: Args, env: &Env, ui: &Ui) -> Result<Exit> {
                 if order.0 == Verdict::Finished { judged.command.clone() } else { target.inspect_command(&state) };
             let inspection =
                 Inspection { state: state.clone(), locks: vec![judged], warnings: target.warnings.clone() };
-            rows.push((order, step, Report::new(&inspection, target.tool)));
+            rows.push((order, step, Report::new(&inspection, target.config.likely_tool)));
         }
     }
     rows.sort_by_key(|(order, ..)| *order);

@@ -73,13 +73,16 @@ pub async fn run(args: Args, env: &Env, ui: &Ui) -> Result<Exit> {
             return args.yes;
         }
         warnings_shown = Some(inspection.warnings.len());
-        ui.confirm(&ui::report::question(&Report::new(inspection, target.tool), request.attestation.is_some()))
+        ui.confirm(&ui::report::question(
+            &Report::new(inspection, target.config.likely_tool),
+            request.attestation.is_some(),
+        ))
     })
     .await?;
 
     inspector.remark_on_id(request.lock_id.as_deref(), &mut unlocked.inspection);
     inspector.mention_siblings(&mut unlocked.inspection).await;
-    let report = Report::after_unlock(&unlocked, target.tool, &target.inspect_command(&inspector.state));
+    let report = Report::after_unlock(&unlocked, target.config.likely_tool, &target.inspect_command(&inspector.state));
     ui.show(&report, || {
         warnings_shown.map_or_else(|| ui::report::whole(&report), |seen| ui::report::answer(&report, seen))
     });

@@ -35,7 +35,7 @@ pub async fn run(args: Args, env: &Env, ui: &Ui) -> Result<Exit> {
     let mut inspection = inspector.watch(args.wait, |seen| seen.locks.is_empty()).await?;
     let is_different = args.lock_id.as_deref().is_some_and(|id| !inspection.select(id));
     inspector.remark_on_id(args.lock_id.as_deref(), &mut inspection);
-    let report = Report::new(&inspection, target.tool);
+    let report = Report::new(&inspection, target.config.likely_tool);
     ui.show(&report, || ui::report::whole(&report));
     Ok(if is_different { Exit::DifferentLock } else { Exit::for_verdict(report.verdict()) })
 }

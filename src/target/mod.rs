@@ -13,7 +13,7 @@ mod variables;
 
 use std::path::{Path, PathBuf};
 
-use tflatch_core::{Config, DEFAULT_WORKSPACE, Driver, Env, Error, Extent, Result, Settings, State, Tool};
+use tflatch_core::{Config, DEFAULT_WORKSPACE, Driver, Env, Error, Extent, Result, Settings, State};
 
 use crate::args::TargetArgs;
 use crate::holder::github;
@@ -25,8 +25,6 @@ pub struct Target {
     pub config: Config,
     /// `terraform init` was run for exactly this state, so it is no typing mistake if nothing is stored yet.
     pub initialised: bool,
-    /// The program to name in advice.
-    pub tool: Tool,
     /// The directory or address as it was given.
     given: String,
     args: TargetArgs,
@@ -73,7 +71,6 @@ impl Target {
                 driver,
                 config: Config { from_address: true, ..config(settings, workspace, args, env) },
                 initialised: false,
-                tool: Tool::Terraform,
                 given: given.trim().to_owned(),
                 args: args.clone(),
                 warnings,
@@ -85,13 +82,12 @@ impl Target {
         let found = directory::read(dir, &args.backend_config, env)?;
         let driver = found.driver;
         let workspace = args.workspace.clone().or(found.workspace);
-        let config = Config { dir: found.dir, ..config(found.settings, workspace, args, env) };
+        let config = Config { dir: found.dir, likely_tool: found.tool, ..config(found.settings, workspace, args, env) };
         let key = |settings| driver.locate(&Config { settings, ..config.clone() }).ok().map(|state| state.key);
         Ok(Self {
             driver,
             initialised: found.initialised_with.is_some_and(|saved| key(saved) == key(config.settings.clone())),
             config,
-            tool: found.tool,
             given: dir.to_string_lossy().into_owned(),
             args: args.clone(),
             warnings: found.warnings,

@@ -92,7 +92,7 @@ impl Cloud {
             manager: https(known.manager, "Resource Manager")?,
             manager_audience: known.manager.to_owned(),
             // A federated credential trusts one audience, and Terraform asks for the public one in every cloud.
-            exchange: if config.tool == Some(Tool::OpenTofu) { known.exchange } else { PUBLIC_EXCHANGE },
+            exchange: if config.likely_tool == Tool::OpenTofu { known.exchange } else { PUBLIC_EXCHANGE },
         })
     }
 
@@ -112,7 +112,7 @@ impl Cloud {
             })
         };
         let audience =
-            if config.tool == Some(Tool::OpenTofu) { "/authentication/audiences/0" } else { "/resourceManager" };
+            if config.likely_tool == Tool::OpenTofu { "/authentication/audiences/0" } else { "/resourceManager" };
         Ok(Self {
             storage: field("/suffixes/storage")?.to_owned(),
             login: https(field("/authentication/loginEndpoint")?, "Entra")?,

@@ -20,6 +20,8 @@ pub struct Config {
     pub workspace: String,
     /// Set only where it is certain. Otherwise a backend looks wherever either tool would lock.
     pub tool: Option<Tool>,
+    /// What the directory suggests. It may choose how to sign in, but never where to look for a lock.
+    pub likely_tool: Tool,
     /// The settings began as an address, so one that is absent may still be in the real configuration.
     pub from_address: bool,
     /// The bound on one unanswered request, its retries included.
@@ -37,6 +39,7 @@ impl Config {
             dir: PathBuf::from("."),
             workspace: DEFAULT_WORKSPACE.to_owned(),
             tool: None,
+            likely_tool: Tool::Terraform,
             from_address: false,
             timeout: Self::DEFAULT_TIMEOUT,
         }
@@ -44,7 +47,7 @@ impl Config {
 
     /// The setting `name`, else the first of `variables` that is set.
     pub fn text(&self, name: &str, variables: &[&str]) -> Option<String> {
-        self.settings.text(name).or_else(|| variables.iter().find_map(|v| self.env.get(v)).map(str::to_owned))
+        self.settings.text(name).or_else(|| self.env.first(variables).map(str::to_owned))
     }
 
     /// As [`Self::text`], with an error that says how to supply the setting.
@@ -143,6 +146,11 @@ pub struct Env(BTreeMap<String, String>);
 impl Env {
     pub fn get(&self, name: &str) -> Option<&str> {
         self.0.get(name).map(String::as_str)
+    }
+
+    /// The value of the first of `names` that is set.
+    pub fn first(&self, names: &[&str]) -> Option<&str> {
+        names.iter().find_map(|name| self.get(name))
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {

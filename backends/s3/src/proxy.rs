@@ -15,7 +15,7 @@ const SOCKS_PORT: u16 = 1080;
 pub fn configured(config: &Config) -> Result<Proxies> {
     let http = config.text("http_proxy", &["HTTP_PROXY", "http_proxy"]);
     // Terraform, but not OpenTofu, falls back on the `http_proxy` setting for HTTPS.
-    let fallback = config.settings.text("http_proxy").filter(|_| config.tool != Some(Tool::OpenTofu));
+    let fallback = config.settings.text("http_proxy").filter(|_| config.likely_tool == Tool::Terraform);
     let https = config.text("https_proxy", &["HTTPS_PROXY", "https_proxy"]).or(fallback);
     let exceptions = config.text("no_proxy", &["NO_PROXY", "no_proxy"]);
     Proxies::new(https.as_deref(), http.as_deref(), exceptions.as_deref())
@@ -79,7 +79,7 @@ mod tests {
         assert_eq!([chosen(&both, "http://s3").unwrap(), chosen(&both, "https://s3").unwrap()], ["set", "b"]);
         let alone = config(settings, &[]);
         assert_eq!(chosen(&alone, "https://s3").unwrap(), "set");
-        assert_eq!(chosen(&Config { tool: Some(Tool::OpenTofu), ..alone }, "https://s3"), None);
+        assert_eq!(chosen(&Config { likely_tool: Tool::OpenTofu, ..alone }, "https://s3"), None);
     }
 
     #[test]

@@ -4,7 +4,7 @@
 use std::process::Stdio;
 
 use serde_json::Value;
-use tflatch_core::{Config, Error, ErrorKind, Result, Tool};
+use tflatch_core::{Config, Error, ErrorKind, Result};
 use tokio::process::Command;
 
 use super::no_credentials;
@@ -19,7 +19,7 @@ pub async fn token(config: &Config, tenant: Option<&str>, scope: &str) -> Result
     };
     let in_cloud_shell =
         config.env.get("AZUREPS_HOST_ENVIRONMENT").is_some_and(|host| host.starts_with("cloud-shell/"));
-    let subscription = settings::text(config, "subscription_id").filter(|_| config.tool != Some(Tool::Terraform));
+    let subscription = settings::text(config, "subscription_id");
     // `az` takes a tenant or a subscription but not both, and in Cloud Shell neither.
     let reply = match (tenant, subscription) {
         _ if in_cloud_shell => ask(&[]).await,

@@ -89,7 +89,7 @@ impl Proof {
         let token = or_file(config, "oidc_token")?;
         let provider = text(config, "oidc_request_url").zip(text(config, "oidc_request_token"));
         // OpenTofu reads the AKS file under `use_oidc` too.
-        let as_tofu = token.is_none() && config.tool.map_or(provider.is_none(), |tool| tool == Tool::OpenTofu);
+        let as_tofu = token.is_none() && (provider.is_none() || config.likely_tool == Tool::OpenTofu);
         let aks_file = config.env.get(AKS_TOKEN_FILE).filter(|_| aks || as_tofu);
         let aks_token = aks_file.map(|path| read_text(config, AKS_TOKEN_FILE, path)).transpose()?;
         if let Some(token) = agree("oidc_token", token, AKS_TOKEN_FILE, aks_token)? {

@@ -9,14 +9,15 @@ use aws_config::timeout::TimeoutConfig;
 use aws_config::{BehaviorVersion, Region, SdkConfig};
 use aws_credential_types::provider::SharedCredentialsProvider;
 use aws_sdk_s3::config::{RequestChecksumCalculation, ResponseChecksumValidation};
-use tflatch_core::{Config, Error, Result};
+use aws_sdk_s3::types::Object;
+use tflatch_core::{Config, Error, ErrorKind, Result};
 
 use crate::credentials::Sources;
 use crate::endpoints::{self, Service};
 use crate::error::Call;
 use crate::http::Http;
 use crate::profiles::Profiles;
-use crate::roles::Sts;
+use crate::sts::Sts;
 use crate::tls;
 
 #[derive(Clone)]
@@ -91,6 +92,22 @@ impl Client {
             dynamodb: aws_sdk_dynamodb::Client::from_conf(dynamodb.build()),
             ..self.clone()
         }
+    }
+
+    pub async fn objects(&self, bucket: &str, prefix: &str) -> Result<Vec<Object>> {
+        let call = self.s3_call("list", bucket, prefix, "s3:ListBucket");
+        let mut pages = self.s3.list_objects_v2().bucket(bucket).prefix(prefix).into_paginator().send();
+        let mut objects = Vec::new();
+        let mut complete = false;
+        while let Some(page) = pages.try_next().await.map_err(|failure| call.failed(&failure))? {
+            complete = page.is_truncated != Some(true);
+            objects.extend(page.contents.unwrap_or_default());
+        }
+        if !complete {
+            return Err(Error::new(ErrorKind::Backend, format!("cannot {}: the listing was cut short", call.action))
+                .hint("The server must implement ListObjectsV2 with continuation tokens."));
+        }
+        Ok(objects)
     }
 
     pub fn s3_call<'a>(&'a self, verb: &str, bucket: &str, key: &str, privilege: &'a str) -> Call<'a> {

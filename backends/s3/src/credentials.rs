@@ -15,7 +15,8 @@ use tflatch_core::{Config, Error, ErrorKind, Result};
 
 use crate::error::innermost;
 use crate::profiles::Profiles;
-use crate::roles::{Role, Sts, WebToken};
+use crate::roles::{Role, WebToken};
+use crate::sts::Sts;
 
 const HOW_TO_SUPPLY: &str = "Use the environment that Terraform runs in: set AWS_PROFILE, or AWS_ACCESS_KEY_ID and \
     AWS_SECRET_ACCESS_KEY.";
@@ -29,7 +30,7 @@ pub struct Sources<'a> {
 
 impl Sources<'_> {
     pub async fn credentials(&self) -> Result<Credentials> {
-        let mut credentials = self.first().await?;
+        let mut credentials = self.first().await.map_err(|error| self.profiles.with_unread(error))?;
         for role in Role::in_settings(self.config)? {
             credentials = self.sts.assume(credentials, role).await?;
         }
@@ -49,8 +50,8 @@ impl Sources<'_> {
         if let Some((role, token)) = Role::web_identity_in_settings(self.config)? {
             return self.sts.assume_with_token(role, token).await;
         }
-        // A profile in the settings beats the environment. One in AWS_PROFILE does not.
-        if settings.get("profile").is_none() {
+        // Since Terraform 1.7, a profile in the settings beats the environment. One in AWS_PROFILE does not.
+        if settings.get("profile").is_none() || self.config.flag("use_legacy_workflow", &[])? == Some(true) {
             if let Some(credentials) = self.environment() {
                 return Ok(credentials);
             }
@@ -59,17 +60,20 @@ impl Sources<'_> {
                 return self.sts.assume_with_token(role, WebToken::read(self.config, file)?).await;
             }
         }
-        match self.profiles.selected()? {
+        let older =
+            "Terraform before 1.7 uses the keys in the environment instead. For that, add -c use_legacy_workflow=true.";
+        let with_older = |error: Error| if self.environment().is_some() { error.hint(older) } else { error };
+        match self.profiles.selected().map_err(with_older)? {
             Some(profile) => self.profile_chain(profile).await,
             None => self.machine().await,
         }
     }
 
     fn environment(&self) -> Option<Credentials> {
-        let variable = |names: &[&str]| names.iter().find_map(|name| self.config.env.get(name));
-        let id = variable(&["AWS_ACCESS_KEY_ID", "AWS_ACCESS_KEY"])?;
-        let secret = variable(&["AWS_SECRET_ACCESS_KEY", "AWS_SECRET_KEY"])?;
-        Some(keys(id, secret, variable(&["AWS_SESSION_TOKEN"])))
+        let env = &self.config.env;
+        let id = env.first(&["AWS_ACCESS_KEY_ID", "AWS_ACCESS_KEY"])?;
+        let secret = env.first(&["AWS_SECRET_ACCESS_KEY", "AWS_SECRET_KEY"])?;
+        Some(keys(id, secret, env.get("AWS_SESSION_TOKEN")))
     }
 
     /// Follows `source_profile` to a profile with credentials of its own, then assumes each role on the way back.

@@ -36,7 +36,7 @@ pub fn configured(config: &Config, service: &Service) -> Result<Option<String>> 
         return Ok(Some(url));
     }
     let general = config.env.get("AWS_ENDPOINT_URL").filter(|_| !ignores_general(config));
-    normalised(service, service.variables.iter().find_map(|name| config.env.get(name)).or(general))
+    normalised(service, config.env.first(service.variables).or(general))
 }
 
 /// `None` means AWS's own endpoint for the region.

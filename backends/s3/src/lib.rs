@@ -19,6 +19,7 @@ mod release;
 mod roles;
 mod scope;
 mod settings;
+mod sts;
 mod tls;
 
 use async_trait::async_trait;

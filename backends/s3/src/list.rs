@@ -3,7 +3,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use aws_sdk_dynamodb::types::AttributeValue;
-use aws_sdk_s3::types::Object;
 use futures::{StreamExt, stream};
 use tflatch_core::{Error, ErrorKind, Listing, Lock, Result, Selection, State};
 
@@ -27,65 +26,44 @@ struct Signs<'a> {
     locked_in: Vec<&'a str>,
 }
 
-/// By bucket and object key.
-type Found<'a> = BTreeMap<(String, String), Signs<'a>>;
+/// What the listings of a bucket and its tables showed, and which of them failed.
+#[derive(Default)]
+struct Listings<'a> {
+    /// By bucket and object key.
+    found: BTreeMap<(String, String), Signs<'a>>,
+    refused_prefixes: BTreeMap<String, Error>,
+    /// Their states can still be read one by one. The policy that Terraform documents has no Scan.
+    unscanned_tables: Vec<&'a str>,
+    failed_tables: BTreeMap<&'a str, Error>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Sign {
+    Locked,
+    /// Its table could not be listed.
+    Unseen,
+    Free,
+}
 
 pub async fn list(client: &Client, selections: &[Selection]) -> Result<Listing> {
     let scopes = selections.iter().map(Scope::new).collect::<Result<Vec<_>>>()?;
     let Some(bucket) = scopes.first().map(|scope| scope.bucket.as_deref()) else { return Ok(Listing::default()) };
-    let mut found = Found::new();
-    let mut warnings = Vec::from_iter(scopes.iter().any(|s| s.locking.unstated).then(|| NO_TABLE_READ.to_owned()));
-    let mut refused_prefixes = BTreeMap::new();
-    match bucket {
-        Some(bucket) => refused_prefixes = add_objects(client, bucket, &scopes, &mut found).await?,
-        None => warnings.push("Only the table was listed. To find lock files too, name a bucket.".to_owned()),
-    }
-    // Terraform too goes on without this one.
-    let usual = format!("{DEFAULT_PREFIX}/");
-    warnings.extend(refused_prefixes.contains_key(&usual).then(|| {
-        format!("Without s3:ListBucket on the prefix {usual}, locks in workspaces other than default may be missed.")
-    }));
-    let (mut unscanned, mut failed_tables) = (Vec::new(), BTreeMap::new());
-    for table in scopes.iter().filter_map(|scope| scope.locking.table.as_deref()).collect::<BTreeSet<_>>() {
-        match add_items(client, table, bucket, &mut found).await {
-            // The policy that Terraform documents has no Scan.
-            Err(error) if error.kind == ErrorKind::Denied && bucket.is_some() => {
-                unscanned.push(table);
-                warnings.push(format!(
-                    "Without dynamodb:Scan on {table}, each state was read in turn, and a lock in that table on a \
-                     state that has never been stored is not shown."
-                ));
-            }
-            Err(error) => drop(failed_tables.insert(table, error)),
-            Ok(()) => {}
-        }
-    }
+    let listings = Listings::take(client, bucket, &scopes).await?;
 
-    let mut listing = Listing { warnings, ..Listing::default() };
+    let mut listing = Listing { warnings: listings.warnings(bucket, &scopes), ..Listing::default() };
     let mut readable = Vec::new();
     for (index, scope) in scopes.iter().enumerate() {
-        let failure = refused_prefixes
-            .get(scope.default_prefix())
-            .or_else(|| refused_prefixes.get(&scope.workspaces_prefix()).filter(|_| scope.workspaces_prefix() != usual))
-            .or_else(|| failed_tables.get(scope.locking.table.as_deref()?));
-        match failure {
+        match listings.failure(scope) {
             Some(error) => listing.failures.push((index, redact(error.clone(), scope.config))),
             None => readable.push((index, scope)),
         }
     }
 
     let mut reads = Vec::new();
-    for ((bucket, object), signs) in &found {
-        let covering = readable.iter().filter_map(|&(index, scope)| {
-            let table = scope.locking.table.as_deref();
-            let locked = (signs.lock_file && scope.locking.file) || table.is_some_and(|t| signs.locked_in.contains(&t));
-            let sign = match table {
-                _ if locked => Sign::Locked,
-                Some(table) if unscanned.contains(&table) => Sign::Unseen,
-                _ => Sign::Free,
-            };
-            Some((sign, index, scope.place(bucket, object)?))
-        });
+    for ((bucket, object), signs) in &listings.found {
+        let covering = readable
+            .iter()
+            .filter_map(|&(index, scope)| Some((listings.sign(signs, scope), index, scope.place(bucket, object)?)));
         // Two selections of one state can look in different places. The first that sees a lock speaks for it.
         let best = covering.min_by_key(|&(sign, index, _)| (sign, index));
         if let Some((sign, index, place)) = best.filter(|(sign, ..)| signs.stored || *sign != Sign::Free) {
@@ -109,14 +87,6 @@ pub async fn list(client: &Client, selections: &[Selection]) -> Result<Listing> 
     Ok(listing)
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Sign {
-    Locked,
-    /// Its table could not be listed.
-    Unseen,
-    Free,
-}
-
 async fn locks(client: &Client, scope: &Scope<'_>, place: &Place, state: &State, sign: Sign) -> Result<Vec<Lock>> {
     if sign == Sign::Free {
         return Ok(Vec::new());
@@ -127,38 +97,117 @@ async fn locks(client: &Client, scope: &Scope<'_>, place: &Place, state: &State,
     })
 }
 
-/// Gives the prefixes that may not be listed.
-async fn add_objects(
-    client: &Client,
-    bucket: &str,
-    scopes: &[Scope<'_>],
-    found: &mut Found<'_>,
-) -> Result<BTreeMap<String, Error>> {
-    let keys: BTreeSet<_> = scopes.iter().map(|scope| scope.default_prefix().to_owned()).collect();
-    let workspaces: BTreeSet<_> = scopes.iter().map(Scope::workspaces_prefix).collect();
-    let stem = common_prefix(&keys);
-    let mut refused = BTreeMap::new();
-    // One listing serves a whole tree of configurations, unless the policy allows only their own prefixes.
-    let listed = match under(client, bucket, &workspaces | &BTreeSet::from([stem])).await {
-        Err(error) if error.kind == ErrorKind::Denied => {
-            let mut listed = Vec::new();
-            for prefix in &workspaces | &keys {
-                match under(client, bucket, BTreeSet::from([prefix.clone()])).await {
-                    Err(error) if error.kind == ErrorKind::Denied => drop(refused.insert(prefix, error)),
-                    other => listed.extend(other?),
-                }
-            }
-            listed
+impl<'a> Listings<'a> {
+    async fn take(client: &Client, bucket: Option<&str>, scopes: &'a [Scope<'_>]) -> Result<Self> {
+        let mut listings = Self::default();
+        if let Some(bucket) = bucket {
+            listings.add_objects(client, bucket, scopes).await?;
         }
-        other => other?,
-    };
-    for key in listed.into_iter().filter(|key| !key.ends_with('/') && !key.contains(SCRATCH_MARK)) {
-        match key.strip_suffix(LOCK_SUFFIX) {
-            Some(state) => found.entry((bucket.to_owned(), state.to_owned())).or_default().lock_file = true,
-            None => found.entry((bucket.to_owned(), key)).or_default().stored = true,
+        for table in scopes.iter().filter_map(|scope| scope.locking.table.as_deref()).collect::<BTreeSet<_>>() {
+            let Err(error) = listings.add_items(client, table, bucket).await else { continue };
+            if error.kind == ErrorKind::Denied && bucket.is_some() {
+                listings.unscanned_tables.push(table);
+            } else {
+                listings.failed_tables.insert(table, error);
+            }
+        }
+        Ok(listings)
+    }
+
+    fn warnings(&self, bucket: Option<&str>, scopes: &[Scope<'_>]) -> Vec<String> {
+        let (mut warnings, usual) = (Vec::new(), usual_prefix());
+        if scopes.iter().any(|scope| scope.locking.unstated) {
+            warnings.push(NO_TABLE_READ.to_owned());
+        }
+        if bucket.is_none() {
+            warnings.push("Only the table was listed. To find lock files too, name a bucket.".to_owned());
+        }
+        if self.refused_prefixes.contains_key(&usual) {
+            warnings.push(format!(
+                "Without s3:ListBucket on the prefix {usual}, locks in workspaces other than default may be missed."
+            ));
+        }
+        warnings.extend(self.unscanned_tables.iter().map(|table| {
+            format!(
+                "Without dynamodb:Scan on {table}, each state was read in turn, and a lock in that table on a state \
+                 that has never been stored is not shown."
+            )
+        }));
+        warnings
+    }
+
+    fn failure(&self, scope: &Scope<'_>) -> Option<&Error> {
+        let workspaces = Some(scope.workspaces_prefix()).filter(|prefix| *prefix != usual_prefix());
+        self.refused_prefixes
+            .get(scope.default_prefix())
+            .or_else(|| self.refused_prefixes.get(&workspaces?))
+            .or_else(|| self.failed_tables.get(scope.locking.table.as_deref()?))
+    }
+
+    fn sign(&self, signs: &Signs<'_>, scope: &Scope<'_>) -> Sign {
+        match scope.locking.table.as_deref() {
+            _ if signs.lock_file && scope.locking.file => Sign::Locked,
+            Some(table) if signs.locked_in.contains(&table) => Sign::Locked,
+            Some(table) if self.unscanned_tables.contains(&table) => Sign::Unseen,
+            _ => Sign::Free,
         }
     }
-    Ok(refused)
+
+    async fn add_objects(&mut self, client: &Client, bucket: &str, scopes: &[Scope<'_>]) -> Result<()> {
+        let keys: BTreeSet<_> = scopes.iter().map(|scope| scope.default_prefix().to_owned()).collect();
+        let workspaces: BTreeSet<_> = scopes.iter().map(Scope::workspaces_prefix).collect();
+        let stem = common_prefix(&keys);
+        // One listing serves a whole tree of configurations, unless the policy allows only their own prefixes.
+        let listed = match under(client, bucket, &workspaces | &BTreeSet::from([stem])).await {
+            Err(error) if error.kind == ErrorKind::Denied => {
+                let mut listed = Vec::new();
+                for prefix in &workspaces | &keys {
+                    match under(client, bucket, BTreeSet::from([prefix.clone()])).await {
+                        Err(error) if error.kind == ErrorKind::Denied => {
+                            self.refused_prefixes.insert(prefix, error);
+                        }
+                        other => listed.extend(other?),
+                    }
+                }
+                listed
+            }
+            other => other?,
+        };
+        for key in listed.into_iter().filter(|key| !key.ends_with('/') && !key.contains(SCRATCH_MARK)) {
+            match key.strip_suffix(LOCK_SUFFIX) {
+                Some(state) => self.found.entry((bucket.to_owned(), state.to_owned())).or_default().lock_file = true,
+                None => self.found.entry((bucket.to_owned(), key)).or_default().stored = true,
+            }
+        }
+        Ok(())
+    }
+
+    async fn add_items(&mut self, client: &Client, table: &'a str, bucket: Option<&str>) -> Result<()> {
+        let mut scan = client.dynamodb.scan().table_name(table).consistent_read(true);
+        if let Some(bucket) = bucket {
+            scan = scan
+                .filter_expression("begins_with(LockID, :bucket)")
+                .expression_attribute_values(":bucket", AttributeValue::S(format!("{bucket}/")));
+        }
+        let call = client.table_call("list", table, "dynamodb:Scan");
+        let mut items = scan.into_paginator().items().send();
+        while let Some(item) = items.try_next().await.map_err(|failure| call.failed(&failure))? {
+            let id = item.get("LockID").and_then(|id| id.as_s().ok());
+            let Some((its_bucket, key)) = id.and_then(|id| id.split_once('/')) else { continue };
+            match key.strip_suffix(DIGEST_SUFFIX).filter(|_| !item.contains_key("Info")) {
+                // A digest outlives a state that was deleted by hand, so it counts only where no bucket is listed.
+                Some(_) if bucket.is_some() => {}
+                Some(state) => self.found.entry((its_bucket.to_owned(), state.to_owned())).or_default().stored = true,
+                None => self.found.entry((its_bucket.to_owned(), key.to_owned())).or_default().locked_in.push(table),
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Terraform too goes on if it may not list this one.
+fn usual_prefix() -> String {
+    format!("{DEFAULT_PREFIX}/")
 }
 
 fn common_prefix(sorted: &BTreeSet<String>) -> String {
@@ -172,45 +221,7 @@ async fn under(client: &Client, bucket: &str, prefixes: BTreeSet<String>) -> Res
     prefixes.dedup_by(|longer, shorter| longer.starts_with(shorter.as_str()));
     let mut keys = Vec::new();
     for prefix in prefixes {
-        keys.extend(objects(client, bucket, &prefix).await?.into_iter().filter_map(|object| object.key));
+        keys.extend(client.objects(bucket, &prefix).await?.into_iter().filter_map(|object| object.key));
     }
     Ok(keys)
-}
-
-pub async fn objects(client: &Client, bucket: &str, prefix: &str) -> Result<Vec<Object>> {
-    let call = client.s3_call("list", bucket, prefix, "s3:ListBucket");
-    let mut pages = client.s3.list_objects_v2().bucket(bucket).prefix(prefix).into_paginator().send();
-    let mut objects = Vec::new();
-    let mut complete = false;
-    while let Some(page) = pages.try_next().await.map_err(|failure| call.failed(&failure))? {
-        complete = page.is_truncated != Some(true);
-        objects.extend(page.contents.unwrap_or_default());
-    }
-    if !complete {
-        return Err(Error::new(ErrorKind::Backend, format!("cannot {}: the listing was cut short", call.action))
-            .hint("The server must implement ListObjectsV2 with continuation tokens."));
-    }
-    Ok(objects)
-}
-
-async fn add_items<'a>(client: &Client, table: &'a str, bucket: Option<&str>, found: &mut Found<'a>) -> Result<()> {
-    let mut scan = client.dynamodb.scan().table_name(table).consistent_read(true);
-    if let Some(bucket) = bucket {
-        scan = scan
-            .filter_expression("begins_with(LockID, :bucket)")
-            .expression_attribute_values(":bucket", AttributeValue::S(format!("{bucket}/")));
-    }
-    let call = client.table_call("list", table, "dynamodb:Scan");
-    let mut items = scan.into_paginator().items().send();
-    while let Some(item) = items.try_next().await.map_err(|failure| call.failed(&failure))? {
-        let id = item.get("LockID").and_then(|id| id.as_s().ok());
-        let Some((its_bucket, key)) = id.and_then(|id| id.split_once('/')) else { continue };
-        match key.strip_suffix(DIGEST_SUFFIX).filter(|_| !item.contains_key("Info")) {
-            // A digest outlives a state that was deleted by hand, so it counts only where no bucket is listed.
-            Some(_) if bucket.is_some() => {}
-            Some(state) => found.entry((its_bucket.to_owned(), state.to_owned())).or_default().stored = true,
-            None => found.entry((its_bucket.to_owned(), key.to_owned())).or_default().locked_in.push(table),
-        }
-    }
-    Ok(())
 }

@@ -9,18 +9,25 @@ use tflatch_core::{Config, Error, ErrorKind, Result};
 use crate::error::innermost;
 use crate::{files, settings};
 
-pub struct Profiles(ProfileSet);
+pub struct Profiles {
+    set: ProfileSet,
+    /// Why a file was passed over. As in Go, that is no error while the credentials come from elsewhere.
+    unread: Vec<Error>,
+}
 
 impl Profiles {
     pub async fn load(config: &Config) -> Result<Self> {
         let mut sources = EnvConfigFiles::builder();
-        let mut names = Vec::new();
+        let (mut names, mut unread) = (Vec::new(), Vec::new());
         for (kind, paths) in [
             (EnvConfigFileKind::Config, config_files(config)),
             (EnvConfigFileKind::Credentials, credentials_files(config)),
         ] {
             for path in paths.iter().map(|text| files::path(config, text)) {
-                let contents = files::read_if_present(&path, "the AWS profile file")?;
+                let contents = files::read_if_present(&path, "the AWS profile file").unwrap_or_else(|error| {
+                    unread.push(error);
+                    None
+                });
                 sources = sources.with_contents(kind, tidied(contents.as_deref().unwrap_or_default()));
                 names.extend(contents.map(|_| path.display().to_string()));
             }
@@ -29,23 +36,27 @@ impl Profiles {
         let loaded =
             aws_config::profile::load(&Fs::real(), &Env::from_slice(&[]), &sources.build(), selected.map(Into::into))
                 .await;
-        loaded.map(Self).map_err(|cause| {
+        loaded.map(|set| Self { set, unread }).map_err(|cause| {
             Error::config(format!("cannot parse {}: {}", names.join(" or "), innermost(&cause)))
                 .hint("Check the file with `aws configure list`.")
         })
     }
 
+    pub fn with_unread(&self, error: Error) -> Error {
+        self.unread.iter().fold(error, |error, unread| error.hint(format!("Note that tflatch {unread}.")))
+    }
+
     /// `None` only if no profile was asked for and there is no default.
     pub fn selected(&self) -> Result<Option<&Profile>> {
-        match self.0.selected_profile() {
-            "default" => Ok(self.0.get_profile("default")),
+        match self.set.selected_profile() {
+            "default" => Ok(self.set.get_profile("default")),
             name => self.named(name).map(Some),
         }
     }
 
     pub fn named(&self, name: &str) -> Result<&Profile> {
-        self.0.get_profile(name).ok_or_else(|| {
-            let mut known: Vec<_> = self.0.profiles().collect();
+        self.set.get_profile(name).ok_or_else(|| {
+            let mut known: Vec<_> = self.set.profiles().collect();
             known.sort_unstable();
             Error::new(ErrorKind::Credentials, format!("there is no AWS profile named {name:?}")).hint(match *known {
                 [] => "No profiles were found. Check AWS_CONFIG_FILE and AWS_SHARED_CREDENTIALS_FILE.".to_owned(),
@@ -56,7 +67,7 @@ impl Profiles {
 
     /// A value of the selected profile.
     pub fn get(&self, name: &str) -> Option<&str> {
-        self.0.get(name).filter(|value| !value.is_empty())
+        self.set.get(name).filter(|value| !value.is_empty())
     }
 
     pub fn is_true(&self, name: &str) -> bool {
@@ -64,33 +75,30 @@ impl Profiles {
     }
 
     pub fn sso_session(&self, session: &str, name: &str) -> Option<&str> {
-        self.0.sso_session(session)?.get(name)
+        self.set.sso_session(session)?.get(name)
     }
 
     pub fn endpoint(&self, service: &str) -> Option<&str> {
         let own = self.get("services").and_then(|section| {
             let key = PropertiesKey::builder().section_key("services").section_name(section).property_name(service);
-            self.0.other_sections().get(&key.sub_property_name("endpoint_url").build().ok()?)
+            self.set.other_sections().get(&key.sub_property_name("endpoint_url").build().ok()?)
         });
         own.map(String::as_str).or_else(|| self.get("endpoint_url"))
     }
 }
 
 fn config_files(config: &Config) -> Vec<String> {
-    let variables = ["AWS_SHARED_CONFIG_FILE", "AWS_CONFIG_FILE"];
-    paths(config, &["shared_config_files"], &variables, "~/.aws/config")
+    let named = settings::strings(config.settings.get("shared_config_files"));
+    let variable = config.env.first(&["AWS_SHARED_CONFIG_FILE", "AWS_CONFIG_FILE"]);
+    if named.is_empty() { vec![variable.unwrap_or("~/.aws/config").to_owned()] } else { named }
 }
 
 fn credentials_files(config: &Config) -> Vec<String> {
-    let settings = ["shared_credentials_files", "shared_credentials_file"];
-    paths(config, &settings, &["AWS_SHARED_CREDENTIALS_FILE"], "~/.aws/credentials")
-}
-
-fn paths(config: &Config, names: &[&str], variables: &[&str], default: &str) -> Vec<String> {
-    let mut given = names.iter().map(|name| settings::strings(config.settings.get(name)));
-    given
-        .find(|paths| !paths.is_empty())
-        .unwrap_or_else(|| vec![variables.iter().find_map(|name| config.env.get(name)).unwrap_or(default).to_owned()])
+    // Terraform has preferred first the older setting, then the variable. Both are read, and the later file wins.
+    let variable = config.env.get("AWS_SHARED_CREDENTIALS_FILE").map(str::to_owned);
+    let older = config.settings.text("shared_credentials_file").into_iter().chain(variable).collect();
+    let choices = [settings::strings(config.settings.get("shared_credentials_files")), older];
+    choices.into_iter().find(|paths| !paths.is_empty()).unwrap_or_else(|| vec!["~/.aws/credentials".to_owned()])
 }
 
 /// Terraform accepts indented lines, takes the quotes off a value, and skips what is neither section nor property.

@@ -170,7 +170,7 @@ async fn stored(client: &Client, place: &Place, locking: &Locking) -> Result<Opt
 
 /// Looks for the state or its lock file by listing. A policy may allow no prefix but the state's exact key.
 async fn listed(client: &Client, place: &Place, key: &str) -> Result<Option<Object>> {
-    let objects = crate::list::objects(client, &place.bucket, &place.object()).await?;
+    let objects = client.objects(&place.bucket, &place.object()).await?;
     Ok(objects.into_iter().find(|object| object.key() == Some(key)))
 }
 

@@ -1,17 +1,14 @@
-//! Roles to assume, from wherever they are named, and the STS calls that assume them.
+//! Roles to assume, from wherever they are named.
 
 use std::collections::BTreeMap;
 
 use aws_config::profile::Profile;
-use aws_credential_types::Credentials;
-use aws_sdk_sts::types::{PolicyDescriptorType, Tag};
 use jiff::SignedDuration;
-use secrecy::{ExposeSecret, SecretString};
+use secrecy::SecretString;
 use serde_json::Value;
-use tflatch_core::{Config, Error, ErrorKind, Result, Settings};
+use tflatch_core::{Config, Error, Result, Settings};
 
-use crate::credentials::{needs_export, unusable};
-use crate::error::Call;
+use crate::credentials::needs_export;
 use crate::files;
 use crate::settings::{map, strings};
 
@@ -29,18 +26,18 @@ const OLDER_NAMES: &[(&str, &str)] = &[
 
 #[derive(Debug, Default, PartialEq)]
 pub struct Role {
-    arn: String,
+    pub arn: String,
     session_name: Option<String>,
-    external_id: Option<String>,
-    source_identity: Option<String>,
-    seconds: Option<i32>,
-    policy: Option<String>,
-    policy_arns: Vec<String>,
-    tags: BTreeMap<String, String>,
-    transitive_tag_keys: Vec<String>,
+    pub external_id: Option<String>,
+    pub source_identity: Option<String>,
+    pub seconds: Option<i32>,
+    pub policy: Option<String>,
+    pub policy_arns: Vec<String>,
+    pub tags: BTreeMap<String, String>,
+    pub transitive_tag_keys: Vec<String>,
 }
 
-pub struct WebToken(SecretString);
+pub struct WebToken(pub SecretString);
 
 impl WebToken {
     pub fn read(config: &Config, file: &str) -> Result<Self> {
@@ -111,12 +108,8 @@ impl Role {
         })
     }
 
-    fn session_name(&self) -> &str {
+    pub fn session_name(&self) -> &str {
         self.session_name.as_deref().unwrap_or("tflatch")
-    }
-
-    fn policy_arns(&self) -> Option<Vec<PolicyDescriptorType>> {
-        unless_empty(self.policy_arns.iter().map(|arn| PolicyDescriptorType::builder().arn(arn).build()).collect())
     }
 }
 
@@ -142,84 +135,6 @@ fn seconds(text: &str) -> Result<i32> {
     text.parse().ok().or_else(duration).ok_or_else(|| {
         Error::config(format!("the role's duration {text:?} is not a length of time")).hint("Write it as 15m or 1h.")
     })
-}
-
-/// STS refuses some lists when they are present but empty.
-fn unless_empty<T>(items: Vec<T>) -> Option<Vec<T>> {
-    (!items.is_empty()).then_some(items)
-}
-
-pub struct Sts {
-    pub config: aws_sdk_sts::Config,
-    pub server: String,
-}
-
-impl Sts {
-    fn client(&self, credentials: Credentials) -> aws_sdk_sts::Client {
-        aws_sdk_sts::Client::from_conf(self.config.to_builder().credentials_provider(credentials).build())
-    }
-
-    fn call<'a>(&'a self, role: &Role, privilege: &'a str) -> Call<'a> {
-        Call { action: format!("assume the role {}", role.arn), privilege, server: &self.server }
-    }
-
-    pub async fn assume(&self, credentials: Credentials, role: Role) -> Result<Credentials> {
-        let tags = role.tags.iter().flat_map(|(key, value)| Tag::builder().key(key).value(value).build());
-        let request = self
-            .client(credentials)
-            .assume_role()
-            .role_arn(&role.arn)
-            .role_session_name(role.session_name())
-            .set_external_id(role.external_id.clone())
-            .set_source_identity(role.source_identity.clone())
-            .set_duration_seconds(role.seconds)
-            .set_policy(role.policy.clone())
-            .set_policy_arns(role.policy_arns())
-            .set_tags(unless_empty(tags.collect()))
-            .set_transitive_tag_keys(unless_empty(role.transitive_tag_keys.clone()));
-        let output = request.send().await.map_err(|failure| self.call(&role, "sts:AssumeRole").failed(&failure))?;
-        granted(output.credentials, &role)
-    }
-
-    pub async fn assume_with_token(&self, role: Role, token: WebToken) -> Result<Credentials> {
-        let request = aws_sdk_sts::Client::from_conf(self.config.clone())
-            .assume_role_with_web_identity()
-            .role_arn(&role.arn)
-            .role_session_name(role.session_name())
-            .web_identity_token(token.0.expose_secret())
-            .set_duration_seconds(role.seconds)
-            .set_policy(role.policy.clone())
-            .set_policy_arns(role.policy_arns());
-        let call = self.call(&role, "sts:AssumeRoleWithWebIdentity");
-        granted(request.send().await.map_err(|failure| call.failed(&failure))?.credentials, &role)
-    }
-
-    /// Terraform's guard against the wrong account. A lock table there could well have the same name, and be empty.
-    pub async fn check_account(&self, credentials: Credentials, config: &Config) -> Result<()> {
-        let allowed = strings(config.settings.get("allowed_account_ids"));
-        let forbidden = strings(config.settings.get("forbidden_account_ids"));
-        if allowed.is_empty() && forbidden.is_empty() {
-            return Ok(());
-        }
-        let action = "find which account the credentials belong to".to_owned();
-        let call = Call { action, privilege: "sts:GetCallerIdentity", server: &self.server };
-        let identity = self.client(credentials).get_caller_identity().send().await;
-        let account = identity.map_err(|failure| call.failed(&failure))?.account.unwrap_or_default();
-        if forbidden.contains(&account) || !(allowed.is_empty() || allowed.contains(&account)) {
-            return Err(unusable(format!("the backend does not allow the AWS account {account}"))
-                .hint("Use credentials that its allowed_account_ids or forbidden_account_ids accept."));
-        }
-        Ok(())
-    }
-}
-
-fn granted(credentials: Option<aws_sdk_sts::types::Credentials>, role: &Role) -> Result<Credentials> {
-    let granted = credentials.ok_or_else(|| {
-        Error::new(ErrorKind::Backend, format!("STS gave no credentials for the role {}", role.arn))
-            .hint("Check that the sts endpoint is the service's API.")
-    })?;
-    let expiry = granted.expiration.try_into().ok();
-    Ok(Credentials::new(granted.access_key_id, granted.secret_access_key, Some(granted.session_token), expiry, "role"))
 }
 
 #[cfg(test)]

@@ -222,6 +222,19 @@ fn other_clouds_are_reached_at_their_own_hosts() {
 }
 
 #[test]
+fn opentofu_asks_github_for_the_clouds_own_audience() {
+    let login = Login::with_entra();
+    let variables = [login.method("github"), env([("ARM_ENVIRONMENT", "china")])].concat();
+    let audience = || {
+        login.inspect(&variables);
+        login.azure.gateway.take_requests().iter().find_map(|request| request.param("audience")).unwrap()
+    };
+    assert_eq!(audience(), "api://AzureADTokenExchange");
+    login.project.write("extra.tofu", "");
+    assert_eq!(audience(), "api://AzureADTokenExchangeChina");
+}
+
+#[test]
 fn a_refusal_names_the_identity_and_the_role() {
     let login = Login::with_listed_keys(Cloud::PUBLIC, Tool::Terraform);
     let listing = [login.method("github"), env([("ARM_SUBSCRIPTION_ID", SUBSCRIPTION)])].concat();

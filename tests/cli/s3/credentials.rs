@@ -136,6 +136,30 @@ fn settings_beat_the_environment_which_beats_a_profile_unless_the_settings_name_
 }
 
 #[test]
+fn a_profile_file_that_cannot_be_read_matters_only_if_it_is_needed() {
+    // A directory stands for a file that this user may not read.
+    let case = |variables| Case::new(Tool::Terraform, "", variables).home_file(".aws/config/x", "");
+    case(env_keys()).both_sign(&["env"]);
+    case(env([("AWS_PROFILE", "ops")])).fails("credentials", "cannot read the AWS profile file");
+}
+
+#[test]
+fn the_variable_beats_the_older_credentials_file_setting() {
+    let variables = env([("AWS_SHARED_CREDENTIALS_FILE", "~/new")]);
+    Case::new(Tool::Terraform, "shared_credentials_file = \"~/old\"", variables)
+        .home_file("old", keys_of("default"))
+        .home_file("new", keys_of("default").replace("= default", "= new"))
+        .both_sign(&["new"]);
+}
+
+/// The lab has no Terraform that old, and the newer ones refuse the setting.
+#[test]
+fn the_legacy_workflow_puts_the_environment_before_a_profile() {
+    Case::new(Tool::Terraform, "profile = \"dev\"", env_keys()).fails("credentials", "use_legacy_workflow=true");
+    Case::new(Tool::Terraform, "profile = \"dev\"\nuse_legacy_workflow = true", env_keys()).tflatch_signs(&["env"]);
+}
+
+#[test]
 fn a_role_in_the_settings_is_assumed_after_those_of_the_profile() {
     let role = format!(
         "assume_role = {{\nrole_arn = \"{}\"\nexternal_id = \"ticket\"\nduration = \"1h\"\ntags = {{ team = \"ops\" }}\n\

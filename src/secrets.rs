@@ -39,10 +39,8 @@ fn strays(words: impl Iterator<Item = String>) -> Vec<String> {
 }
 
 fn masked_value(text: &str) -> String {
-    match text.split_once('=') {
-        Some((name, value)) if is_name(name) && (is_secret_name(name) || holds_secret(value)) => {
-            format!("{name}={MASK}")
-        }
+    match setting(text) {
+        Some((name, value)) if is_secret_name(name) || holds_secret(value) => format!("{name}={MASK}"),
         _ if holds_secret(text) => match text.split_once("://") {
             Some((scheme, _)) if is_name(scheme) => format!("{scheme}://{MASK}"),
             _ => MASK.to_owned(),
@@ -51,8 +49,12 @@ fn masked_value(text: &str) -> String {
     }
 }
 
-/// Whether `text` could be the name of a backend setting.
-pub fn is_name(text: &str) -> bool {
+/// The name and value of a `-c NAME=VALUE`. Whatever reads one or repeats one must split it here.
+pub fn setting(argument: &str) -> Option<(&str, &str)> {
+    argument.split_once('=').map(|(name, value)| (name.trim(), value)).filter(|(name, _)| is_name(name))
+}
+
+fn is_name(text: &str) -> bool {
     text.starts_with(|c: char| c.is_ascii_lowercase())
         && text.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '_')
 }
@@ -71,7 +73,8 @@ fn holds_secret(text: &str) -> bool {
         text.match_indices(word)
             .any(|(at, _)| text[at + word.len()..].trim_start_matches([' ', '"']).starts_with(['=', ':']))
     };
-    has_password || text.ends_with("==") || ["password", "sig", "signature", "token", "secret"].into_iter().any(assigns)
+    let is_key = text.ends_with("==") || text.contains("-----begin");
+    has_password || is_key || ["password", "sig", "signature", "token", "secret", "_key"].into_iter().any(assigns)
 }
 
 #[cfg(test)]
@@ -93,6 +96,9 @@ mod tests {
     fn secrets_are_masked_in_every_form_of_argument() {
         for (argument, shown) in [
             ("access_key=hunter2", "access_key=***"),
+            (" secret_key = hunter2", "secret_key=***"),
+            ("SECRET_KEY = hunter2", "***"),
+            ("conn_str=host=db sslinline=true sslkey='-----BEGIN PRIVATE KEY-----\nhunter2'", "conn_str=***"),
             ("-csas_token=hunter2", "-csas_token=***"),
             ("--backend-config=client_secret=hunter2", "--backend-config=client_secret=***"),
             ("--access-key=hunter2", "--access-key=***"),

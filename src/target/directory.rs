@@ -32,7 +32,7 @@ pub fn read(given: &Path, arguments: &[String], env: &Env) -> Result<Found> {
         return Err(Error::config(format!("{} is a data directory, not a root module", given.display()))
             .hint("Give the directory where Terraform runs, which is usually the one above it."));
     }
-    let overrides = overrides::read(arguments, given)?;
+    let overrides = overrides::read(arguments, &[Path::new(overrides::HERE), given])?;
 
     let (backend, mut settings, initialised) = match data.backend()? {
         Some(saved) => {
@@ -95,7 +95,7 @@ fn working_dir(given: &Path, env: &Env, warnings: &mut Vec<String>) -> PathBuf {
 /// A block's settings as `terraform init` would complete them, short of our own `-c`.
 fn complete(block: Block, overrides: &Settings, dir: &Path, env: &Env, warnings: &mut Vec<String>) -> Result<Settings> {
     backends::named(&block.backend)?;
-    let from_environment = overrides::read(&overrides::from_variables(env), dir)?;
+    let from_environment = overrides::read(&overrides::from_variables(env), &[dir])?;
     let open = |names: &[String]| -> Vec<String> {
         let is_open = |name: &&String| overrides.get(name).is_none() && from_environment.get(name).is_none();
         names.iter().filter(is_open).cloned().collect()
@@ -120,7 +120,8 @@ fn complete(block: Block, overrides: &Settings, dir: &Path, env: &Env, warnings:
 }
 
 fn implied(dir: &Path, module: &Module, data: &DataDir, warnings: &mut Vec<String>) -> Result<&'static str> {
-    if has_local_state(dir) {
+    // A state file that a unit left behind when it moved to a remote backend would read as free.
+    if has_local_state(dir) && !terragrunt::may_set_a_backend(dir) {
         return Ok(backends::IMPLIED);
     }
     if terragrunt::is_unit(dir) {

@@ -63,7 +63,7 @@ impl Target {
         };
         Some(address.and_then(|address| {
             let mut settings = address.settings;
-            let overrides = overrides::read(&args.backend_config, Path::new("."))?;
+            let overrides = overrides::read(&args.backend_config, &[Path::new(overrides::HERE)])?;
             let warnings = overrides::check(&overrides, driver)?;
             settings.merge(overrides);
             let workspace = args.workspace.clone().or(address.workspace).or(selected);
@@ -128,7 +128,7 @@ impl Target {
             words.push(quote(&self.given).into_owned());
         }
         for setting in &self.args.backend_config {
-            if !setting.split_once('=').is_some_and(|(name, _)| named.contains(&name)) {
+            if !secrets::setting(setting).is_some_and(|(name, _)| named.contains(&name)) {
                 words.push(format!("-c {}", quote(&secrets::masked(setting))));
             }
         }

@@ -10,21 +10,22 @@ use super::hcl_file::{Body, evaluate};
 use super::unreadable;
 use crate::{secrets, text};
 
-/// A file is looked for from the current directory, then from `dir`. Later arguments win.
-pub fn read(arguments: &[String], dir: &Path) -> Result<Settings> {
+/// The current directory, adding nothing to a path that is shown.
+pub const HERE: &str = "";
+
+/// A file is looked for from each of `dirs` in turn. Later arguments win.
+pub fn read(arguments: &[String], dirs: &[&Path]) -> Result<Settings> {
     let mut settings = Settings::default();
     for argument in arguments {
-        let file = [Path::new(argument).to_owned(), dir.join(argument)].into_iter().find(|path| path.exists());
-        match (argument.split_once('='), file) {
-            (Some((name, value)), _) if secrets::is_name(name.trim()) => settings.set(name.trim(), typed(value)),
-            (_, Some(path)) => settings.merge(from_file(&path)?),
-            (pair, None) => {
-                // With an `=` in it, it is more likely a pasted secret than a file name.
-                let shown = if pair.is_some() { "***".to_owned() } else { secrets::masked(argument) };
-                return Err(Error::config(format!("-c {shown} is neither KEY=VALUE nor a file that exists")).hint(
-                    "Write it as for `terraform init -backend-config`: -c key=prod.tfstate, or -c prod.tfbackend.",
-                ));
-            }
+        if let Some((name, value)) = secrets::setting(argument) {
+            settings.set(name, typed(value));
+        } else if let Some(path) = dirs.iter().map(|dir| dir.join(argument)).find(|path| path.exists()) {
+            settings.merge(from_file(&path)?);
+        } else {
+            // With an `=` in it, it is more likely a pasted secret than a file name.
+            let shown = if argument.contains('=') { "***".to_owned() } else { secrets::masked(argument) };
+            return Err(Error::config(format!("-c {shown} is neither KEY=VALUE nor a file that exists"))
+                .hint("Write it as for `terraform init -backend-config`: -c key=prod.tfstate, or -c prod.tfbackend."));
         }
     }
     Ok(settings)

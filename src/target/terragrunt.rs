@@ -7,11 +7,19 @@ use tflatch_core::Env;
 use walkdir::WalkDir;
 
 use super::saved::DataDir;
+use crate::text;
 
+const FILES: [&str; 2] = ["terragrunt.hcl", "terragrunt.hcl.json"];
 const CACHE: &str = ".terragrunt-cache";
 
 pub fn is_unit(dir: &Path) -> bool {
-    ["terragrunt.hcl", "terragrunt.hcl.json", CACHE].iter().any(|name| dir.join(name).exists())
+    FILES.iter().chain([&CACHE]).any(|name| dir.join(name).exists())
+}
+
+/// Without evaluating the unit's configuration, any of these blocks may lead to one.
+pub fn may_set_a_backend(dir: &Path) -> bool {
+    let mut texts = FILES.iter().filter_map(|name| text::read(&dir.join(name)).ok());
+    texts.any(|text| ["remote_state", "generate", "include", "source"].iter().any(|word| text.contains(word)))
 }
 
 /// The initialised working directories in the unit's cache, the most recently initialised first.

@@ -56,6 +56,35 @@ fn a_partial_block_is_completed_in_order() {
 }
 
 #[test]
+fn a_file_that_the_environment_names_is_the_targets_own() {
+    let clone = Checkout::new();
+    let project = clone.only([
+        ("backend.hcl", "key = \"dev\"".to_owned()),
+        ("prod/backend.hcl", "key = \"prod\"".to_owned()),
+        ("prod/main.tf", clone.block("\"unset\"")),
+    ]);
+    let inspect = project.tflatch(&["inspect", "prod"]).env("TF_CLI_ARGS_init", "-backend-config=backend.hcl");
+    assert_eq!(blob(inspect), "prod");
+}
+
+#[test]
+fn a_state_file_left_in_a_terragrunt_unit_is_not_its_state() {
+    let clone = Checkout::new();
+    let unit = |hcl| clone.only([("terragrunt.hcl", hcl), ("terraform.tfstate", "{}")]).tflatch(&["inspect"]).run();
+    unit("include \"root\" {\npath = find_in_parent_folders()\n}").exits(1).says("terragrunt init");
+    unit("inputs = {}").exits(0);
+}
+
+#[test]
+fn a_setting_with_spaces_round_its_name_is_masked_like_any_other() {
+    let clone = Checkout::new();
+    clone.azure.lease("prod", "acquire", &[("lease-duration", "-1")]);
+    let project = clone.only([("main.tf", clone.block("\"prod\""))]);
+    let inspect = project.tflatch(&["inspect", "-c", " client_secret = hunter2"]);
+    inspect.run().exits(5).says("client_secret=***").never_says("hunter2");
+}
+
+#[test]
 fn opentofu_variables_are_evaluated_or_named() {
     let clone = Checkout::new();
     let inputs = "variable \"stage\" {}\nlocals {\nkey = \"${local.stage}\"\nstage = var.stage\nother = data.x.y.z\n}"

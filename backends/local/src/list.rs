@@ -1,7 +1,7 @@
 use std::collections::HashSet;
 use std::fs;
 
-use tflatch_core::{DEFAULT_WORKSPACE, Listing, Result, Selection};
+use tflatch_core::{DEFAULT_WORKSPACE, Listing, Reading, Result, Selection};
 
 use crate::error::{if_present, unreadable};
 use crate::read::read;
@@ -22,10 +22,13 @@ pub fn list(selections: &[Selection]) -> Result<Listing> {
             if !seen.insert(file.state.key.clone()) {
                 continue;
             }
-            let reading = read(&file);
-            if !reading.as_ref().is_ok_and(|reading| !reading.exists) {
-                listing.warnings.extend(reading.iter().flat_map(|reading| reading.warnings.clone()));
-                listing.add(file.state, selection, reading.map(|reading| reading.locks));
+            match read(&file) {
+                Ok(Reading { exists: false, .. }) => {}
+                Ok(Reading { locks, warnings, .. }) => {
+                    listing.warnings.extend(warnings);
+                    listing.add(file.state, selection, Ok(locks));
+                }
+                Err(error) => listing.add(file.state, selection, Err(error)),
             }
         }
     }

@@ -58,6 +58,8 @@ impl Pattern {
 struct Listed {
     selection: usize,
     tool: Option<Tool>,
+    /// The selection's own workspace.
+    workspace: String,
     namer: Namer,
     entries: Vec<Entry>,
 }
@@ -67,9 +69,18 @@ impl Listed {
         Entry { state: self.namer.state(workspace), selection: self.selection, locks: Vec::new() }
     }
 
-    /// Where a creation lock is shown: the default workspace, which is the only one that runs without a row.
-    fn default_entry(&mut self) -> &mut Entry {
-        let index = self.entries.iter().position(|entry| entry.state.workspace == DEFAULT_WORKSPACE);
+    fn position(&self, workspace: &str) -> Option<usize> {
+        self.entries.iter().position(|entry| entry.state.workspace == workspace)
+    }
+
+    /// A workspace that was chosen may be the only one that is shown.
+    fn chosen(&self) -> Option<usize> {
+        self.position(&self.workspace).filter(|_| self.workspace != DEFAULT_WORKSPACE)
+    }
+
+    /// Where a creation lock is shown. The default workspace is the only one that runs without a row.
+    fn creation_entry(&mut self) -> &mut Entry {
+        let index = self.chosen().or(self.position(DEFAULT_WORKSPACE));
         if index.is_none() {
             self.entries.insert(0, self.entry(DEFAULT_WORKSPACE));
         }
@@ -83,17 +94,19 @@ pub async fn list(database: &Database, selections: &[Selection]) -> Result<Listi
     let tables = tables::find(database, &patterns.iter().filter_map(Pattern::exact).collect::<Vec<_>>()).await?;
 
     let failure = |(index, pattern): (usize, &Pattern)| Some((index, pattern.failure(database, &tables)?));
-    let failures: Vec<_> = patterns.iter().enumerate().filter_map(failure).collect();
-    let mut warnings = Vec::new();
+    let mut failures: Vec<_> = patterns.iter().enumerate().filter_map(failure).collect();
+    let failed: HashSet<_> = failures.iter().map(|(selection, _)| *selection).collect();
     let (mut listed, mut unlisted) = (BTreeMap::new(), Vec::new());
     for StateTable { table, readable, .. } in &tables {
         match (patterns.iter().position(|pattern| pattern.covers(table)), readable) {
             (Some(selection), true) => {
-                let (tool, namer) = (address::tool(&selections[selection].config), Namer::new(connection, table));
-                listed.insert(table, Listed { selection, tool, namer, entries: Vec::new() });
+                let config = &selections[selection].config;
+                let (tool, namer) = (address::tool(config), Namer::new(connection, table));
+                let workspace = config.workspace.clone();
+                listed.insert(table, Listed { selection, tool, workspace, namer, entries: Vec::new() });
             }
-            (Some(selection), false) if failures.iter().all(|(failed, _)| *failed != selection) => {
-                warnings.push(left_out(&error::unreadable(connection, table)));
+            (Some(selection), false) if !failed.contains(&selection) => {
+                failures.push((selection, error::unreadable(connection, table)));
             }
             (None, true) => unlisted.push(table),
             (_, false) => {}
@@ -107,7 +120,7 @@ pub async fn list(database: &Database, selections: &[Selection]) -> Result<Listi
     let snapshot = Snapshot::settled(database, None, |_, key| matters(key)).await?;
 
     let keys: Vec<_> = snapshot.holds.iter().map(|hold| hold.key).collect();
-    let mut held_rows: Vec<_> = rows.iter().filter(|row| keys.binary_search(&row.id).is_ok()).cloned().collect();
+    let mut held_rows: Vec<_> = rows.iter().filter(|row| snapshot.holding(row.id).next().is_some()).cloned().collect();
     if keys.iter().any(|key| matters(*key)) {
         held_rows.extend(tables::rows(database, &unlisted, Some(&keys)).await?);
         held_rows.sort_unstable_by(|a, b| (a.table, &a.workspace).cmp(&(b.table, &b.workspace)));
@@ -120,32 +133,32 @@ pub async fn list(database: &Database, selections: &[Selection]) -> Result<Listi
         entry.locks.extend(snapshot.holding(row.id).map(|hold| survey.row_lock(hold, row.table, &entry.state)));
         table.entries.push(entry);
     }
-    warnings.extend(snapshot.warnings());
+    let mut warnings = snapshot.warnings();
     for hold in snapshot.holds.iter().filter(|hold| creation.contains(&hold.key)) {
         warnings.extend(show_once(&survey, hold, &mut listed));
     }
     Ok(Listing { entries: listed.into_values().flat_map(|table| table.entries).collect(), failures, warnings })
 }
 
-/// Puts a creation lock on one of the states that it blocks, if possible the one being created, and gives a warning
-/// that speaks for the rest.
+/// Puts a creation lock on one of the states that it blocks, if possible one that was chosen or is being created,
+/// and gives a warning that speaks for the rest.
 fn show_once(survey: &Survey, hold: &Hold, listed: &mut BTreeMap<&Table, Listed>) -> Option<String> {
     let worked_on = survey.worked_on(hold);
-    let has_default = |listed: &Listed| listed.entries.iter().any(|entry| entry.state.workspace == DEFAULT_WORKSPACE);
-    let (table, listed) = listed.iter_mut().filter(|(table, _)| creation_keys(table).contains(&hold.key)).min_by_key(
-        |(table, listed)| (!blocks(hold.key, listed.tool), worked_on != Some(table), has_default(listed)),
-    )?;
+    let rank = |table: &Table, listed: &Listed| {
+        let has_default = listed.position(DEFAULT_WORKSPACE).is_some();
+        (!blocks(hold.key, listed.tool), listed.chosen().is_none(), worked_on != Some(table), has_default)
+    };
+    let (table, listed) = listed
+        .iter_mut()
+        .filter(|(table, _)| creation_keys(table).contains(&hold.key))
+        .min_by_key(|(table, listed)| rank(table, listed))?;
     if !blocks(hold.key, listed.tool) {
         return Some(not_blocking(hold.key, table));
     }
-    let entry = listed.default_entry();
+    let entry = listed.creation_entry();
     entry.locks.push(survey.creation_lock(hold, table, &entry.state));
     Some(format!(
         "One lock is listed once, under {table}, but reaches further. It is {}",
         lock::creation(hold.key, table)
     ))
-}
-
-fn left_out(failure: &Error) -> String {
-    format!("Some states are not listed: {}. {}", failure.message, failure.hints.join(" "))
 }

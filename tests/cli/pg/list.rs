@@ -55,17 +55,26 @@ fn a_database_lists_every_state_table_and_a_creation_lock_once() {
 }
 
 #[test]
+fn keeping_one_workspace_does_not_hide_a_creation_lock() {
+    let (machine, database) = (Machine::new(), PgDatabase::create());
+    ["app", "net"].into_iter().for_each(|schema| old_table(&database, schema));
+    database.sql("INSERT INTO net.states (id, name) VALUES (7, 'eu')");
+    let _holder = database.session("SELECT pg_advisory_lock(-1)");
+    let list = machine.tflatch(&["list", "--json", "--check", "-w", "eu", &database.url()]).envs(database.env());
+    assert_eq!(locks(&list.run().exits(5).json(), &database), ["net eu unknown"]);
+}
+
+#[test]
 fn a_table_that_may_not_be_read_hides_no_other() {
     let (machine, database) = (Machine::new(), PgDatabase::create());
     ["open", "closed"].into_iter().for_each(|schema| old_table(&database, schema));
     database.sql("ALTER TABLE closed.states OWNER TO postgres");
     let _holder = database.session("SELECT pg_advisory_lock(1)");
 
-    let output = machine.tflatch(&["list", "--json", &database.url()]).envs(database.env()).run();
+    let output = machine.tflatch(&["list", "--json", &database.url()]).envs(database.env()).run().exits(1);
     let report = output.says("may not read the table closed.states").says("may also be the id of a state in").json();
     assert_eq!(locks(&report, &database), ["open default unknown"]);
 
-    // One that is asked for by name is a failure, as is one that is not there.
     let targets = ["open", "closed", "absent"].map(|schema| database.url().replace('?', &format!("/{schema}?")));
     let report = machine.tflatch(&["list", "--json"]).args(targets).envs(database.env()).run().exits(1).json();
     assert_eq!(locks(&report, &database), ["open default unknown"]);

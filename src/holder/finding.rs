@@ -70,7 +70,7 @@ impl Finding {
         self
     }
 
-    fn add_steps(&mut self, steps: Vec<String>) {
+    pub fn add_steps(&mut self, steps: impl IntoIterator<Item = String>) {
         for step in steps {
             if !self.next_steps.contains(&step) {
                 self.next_steps.push(step);

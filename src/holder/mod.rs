@@ -71,7 +71,10 @@ impl<'a> Judge<'a> {
             relayed: lock.session().is_some_and(|session| session::is_relayed(session, machine)),
             progress: &|message| self.ui.progress(message),
         };
-        Ok(local.and(self.github.lock().await.ask(question).await?))
+        let finding = local.clone().and(self.github.lock().await.ask(question).await?);
+        // On the holder's own machine, what keeps us from seeing it is also the way to settle it.
+        let is_here = lock.who().is_some_and(|who| machine.is_named(who.host) && !hosts::is_hosted_ci(who.host));
+        Ok(if is_here { finding.beside(local) } else { finding })
     }
 
     pub fn judge_locally(&self, target: &Target, state: &State, lock: &Lock, machine: &Machine) -> Finding {

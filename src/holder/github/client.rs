@@ -14,7 +14,7 @@ use tflatch_net::{Proxies, Roots};
 use url::Url;
 
 use super::log::{Log, Scanner};
-use super::model::{Api, Failure, Job, PAGE_SIZE, Page, Run, Workflow};
+use super::model::{Api, Failure, Home, Job, PAGE_SIZE, Page, Run, Workflow};
 use super::scope::Repo;
 use super::site::{self, Site, Token};
 use super::trace::{Stamp, shift};
@@ -248,8 +248,12 @@ impl Api for Client {
         Ok(workflows.into_iter().map(|workflow| workflow.path).collect())
     }
 
-    async fn log(&mut self, repo: &Repo, job: u64) -> Result<Option<Log>, Failure> {
-        let (path, what) = (format!("repos/{repo}/actions/jobs/{job}/logs"), format!("the log of job {job}"));
+    async fn log(&mut self, home: Home<'_>, job: u64) -> Result<Option<Log>, Failure> {
+        let repo = match home {
+            Home::Named(repo) => format!("repos/{repo}"),
+            Home::Numbered(id) => format!("repositories/{id}"),
+        };
+        let (path, what) = (format!("{repo}/actions/jobs/{job}/logs"), format!("the log of job {job}"));
         let mut reply = self.get(&path, &what, &[StatusCode::NOT_FOUND, StatusCode::GONE]).await?;
         if reply.status() != StatusCode::OK {
             return Ok(None);

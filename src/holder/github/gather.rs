@@ -4,14 +4,14 @@
 use std::collections::{HashMap, HashSet};
 
 use jiff::{SignedDuration, Timestamp};
-use tflatch_core::{Env, Error};
+use tflatch_core::Error;
 
 use super::history::History;
 use super::log::Log;
-use super::model::{Api, Failure, Job, Run, file_name};
+use super::model::{Api, Failure, Home, Job, Run, file_name};
 use super::scope::{Repo, Scope};
 use super::search::{Facts, Search};
-use super::sighting::{Fate, GRACE_IF_LOST, Logged, Sighting};
+use super::sighting::{Fate, GRACE_IF_LOST, Logged, OwnJob, Sighting};
 use super::trace::{Stamp, shift};
 
 /// A run can be re-run for 30 days and then go on for 35, and keeps its place in the list.
@@ -20,23 +20,6 @@ const LONGEST_HOSTED_JOB: SignedDuration = SignedDuration::from_hours(6);
 const FASTEST_POLL: SignedDuration = SignedDuration::from_secs(10);
 /// A log that is missing this soon after its job may yet arrive.
 const LOG_DELAY: SignedDuration = SignedDuration::from_mins(2);
-
-/// The job that we run in, as far as the environment tells.
-#[derive(Debug, Clone)]
-pub struct OwnJob {
-    pub run: u64,
-    pub runner: String,
-}
-
-impl OwnJob {
-    pub fn of(env: &Env) -> Option<Self> {
-        Some(Self { run: env.get("GITHUB_RUN_ID")?.parse().ok()?, runner: env.get("RUNNER_NAME")?.to_owned() })
-    }
-
-    fn is(&self, job: &Job) -> bool {
-        job.run_id == self.run && job.end().is_none() && job.runner() == Some(&self.runner)
-    }
-}
 
 /// What stops a search.
 enum Stop {
@@ -63,7 +46,7 @@ pub struct Gatherer<A> {
     jobs: HashMap<u64, Dated<Vec<Job>>>,
     /// By job.
     logs: HashMap<u64, Dated<Option<Log>>>,
-    stamped: HashMap<Stamp, Dated<(Job, Option<Run>)>>,
+    stamped: HashMap<Stamp, Dated<Sighting>>,
     /// The runs that are being polled, which share the allowance.
     watched: HashSet<u64>,
 }
@@ -77,27 +60,38 @@ impl<A: Api> Gatherer<A> {
     /// The one job that a stamp names. `idle` is our own job, if no Terraform runs on this machine.
     pub async fn stamped(&mut self, stamp: Stamp, idle: Option<&OwnJob>) -> Result<Sighting, Failure> {
         let known = self.stamped.get(&stamp);
-        let (job, run) = match known {
-            Some(known) if known.value.0.end().is_some() || !self.is_due(known.read_at) => known.value.clone(),
+        let mut seen = match known {
+            Some(known) if !(known.value.can_change(self.api.now()) && self.is_due(known.read_at)) => {
+                known.value.clone()
+            }
             _ => {
-                let run = known.and_then(|known| known.value.1.clone());
+                let run = known.and_then(|known| known.value.run.clone());
                 let job = self.api.stamped_job(stamp).await?;
                 let run = match run {
                     Some(run) => Some(run),
                     // The run only adds to the description.
                     None => self.api.stamped_run(stamp, job.run_id).await.ok(),
                 };
-                self.stamped.insert(stamp, Dated { value: (job.clone(), run.clone()), read_at: self.api.now() });
-                (job, run)
+                let seen = Sighting { job, run, log: Logged::Unread, idle_here: false };
+                self.stamped.insert(stamp, Dated { value: seen.clone(), read_at: self.api.now() });
+                seen
             }
         };
-        Ok(Sighting { idle_here: idle.is_some_and(|own| own.is(&job)), job, run, log: Logged::Unread })
+        seen.idle_here = idle.is_some_and(|own| own.is(&seen.job));
+        // With no steps, only its log shows that its runner saw it out. Without that it just takes longer to be dead.
+        let is_dying = matches!(seen.fate(self.api.now(), true), Fate::Dying(_));
+        if is_dying && seen.job.steps().is_empty() && !seen.ended_in_contact() {
+            let log = self.log(Home::Numbered(stamp.repository), &seen.job).await;
+            seen.log = log.ok().flatten().map_or(Logged::Unread, Logged::Read);
+        }
+        Ok(seen)
     }
 
     /// Every job in scope that may have taken the lock. Only a misspelt scope is an error.
     pub async fn search(&mut self, search: &Search<'_>, progress: &dyn Fn(&str)) -> Result<Facts, Error> {
+        let now = self.api.now();
         let mut facts =
-            Facts { sightings: Vec::new(), gap: None, complete_at: Some(Timestamp::MAX), now: self.api.now() };
+            Facts { sightings: Vec::new(), gap: None, oldest_read: Timestamp::MAX, ended_early: false, now };
         let result = self.search_into(&mut facts, search, progress).await;
         facts.now = self.api.now();
         match result {
@@ -145,11 +139,11 @@ impl<A: Api> Gatherer<A> {
             examined = history.runs.len();
             facts.now = self.api.now();
             if history.reaches(shift(search.trace.taken, -LONGEST_RUN)) {
-                facts.complete_at = facts.complete_at.min(history.read_at);
+                facts.oldest_read = facts.oldest_read.min(history.read_at.unwrap_or(Timestamp::MIN));
                 return Ok(());
             }
             if history.reaches(shift(search.trace.taken, -LONGEST_HOSTED_JOB)) && search.finds_it_running(facts) {
-                facts.complete_at = None;
+                facts.ended_early = true;
                 return Ok(());
             }
             progress(&format!("Reading the runs of {repo} ({examined} so far)"));
@@ -169,8 +163,8 @@ impl<A: Api> Gatherer<A> {
     async fn examine(&mut self, facts: &mut Facts, search: &Search<'_>, repo: &Repo, run: &Run) -> Result<(), Failure> {
         let now = self.api.now();
         let is_current = |known: &&Dated<Vec<Job>>| {
-            let alive = |seen: &Sighting| seen.fate(now, true) == Fate::Alive && search.suspects(seen, now);
-            let can_change = sightings(&known.value, run, search.idle).iter().any(alive);
+            let open = |seen: &Sighting| seen.can_change(now) && search.suspects(seen, now);
+            let can_change = sightings(&known.value, run, search.idle).iter().any(open);
             !(search.outdates(known.read_at, now) || (can_change && self.is_due(known.read_at)))
         };
         let (jobs, read_at) = match self.jobs.get(&run.id).filter(is_current) {
@@ -179,24 +173,24 @@ impl<A: Api> Gatherer<A> {
         };
         let mut seen = sightings(&jobs, run, search.idle);
         self.jobs.insert(run.id, Dated { value: jobs, read_at });
-        facts.complete_at = facts.complete_at.min(Some(read_at));
+        facts.oldest_read = facts.oldest_read.min(read_at);
 
         seen.retain(|seen| search.suspects(seen, now));
-        if seen.iter().any(|seen| seen.fate(now, true) == Fate::Alive) {
+        if seen.iter().any(|seen| seen.can_change(now)) {
             self.watched.insert(run.id);
         } else {
             self.watched.remove(&run.id);
         }
         for mut seen in seen {
             if seen.needs_log(search.scope.throwaway_runners) {
-                seen.log = self.log(repo, &seen.job).await?.map_or(Logged::Gone, Logged::Read);
+                seen.log = self.log(Home::Named(repo), &seen.job).await?.map_or(Logged::Gone, Logged::Read);
             }
             facts.sightings.push(seen);
         }
         Ok(())
     }
 
-    async fn log(&mut self, repo: &Repo, job: &Job) -> Result<Option<Log>, Failure> {
+    async fn log(&mut self, home: Home<'_>, job: &Job) -> Result<Option<Log>, Failure> {
         if let Some(known) = self.logs.get(&job.id) {
             let may_arrive =
                 known.value.is_none() && job.end().is_some_and(|end| known.read_at < shift(end, LOG_DELAY));
@@ -204,7 +198,7 @@ impl<A: Api> Gatherer<A> {
                 return Ok(known.value.clone());
             }
         }
-        let log = self.api.log(repo, job.id).await?;
+        let log = self.api.log(home, job.id).await?;
         self.logs.insert(job.id, Dated { value: log.clone(), read_at: self.api.now() });
         Ok(log)
     }

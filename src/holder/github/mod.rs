@@ -24,11 +24,12 @@ use tflatch_core::{Env, Result};
 
 use self::client::Client;
 use self::describe::Commands;
-use self::gather::{Gatherer, OwnJob};
+use self::gather::Gatherer;
 use self::model::{Api, Failure};
 pub use self::scope::Flags;
 use self::scope::{Repo, Scope};
 use self::search::Search;
+use self::sighting::OwnJob;
 use self::site::Site;
 use self::trace::{Clue, Trace};
 use super::Case;

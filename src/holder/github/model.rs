@@ -19,13 +19,20 @@ pub trait Api {
     /// The paths of the repository's workflows.
     async fn workflows(&mut self, repo: &Repo) -> Result<Vec<String>, Failure>;
     /// `None` if GitHub no longer has the log, or never got it.
-    async fn log(&mut self, repo: &Repo, job: u64) -> Result<Option<Log>, Failure>;
+    async fn log(&mut self, home: Home<'_>, job: u64) -> Result<Option<Log>, Failure>;
     async fn stamped_job(&mut self, stamp: Stamp) -> Result<Job, Failure>;
     async fn stamped_run(&mut self, stamp: Stamp, run: u64) -> Result<Run, Failure>;
     /// By GitHub's clock, which also dates the jobs.
     fn now(&self) -> Timestamp;
     /// How far apart calls must be to leave most of the rate limit to others.
     fn spacing(&self) -> SignedDuration;
+}
+
+/// A job's repository. A stamp gives only its ID.
+#[derive(Clone, Copy)]
+pub enum Home<'a> {
+    Named(&'a Repo),
+    Numbered(u64),
 }
 
 pub struct Page<T> {

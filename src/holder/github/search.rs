@@ -3,10 +3,9 @@
 use jiff::Timestamp;
 
 use super::describe::{self, Commands, about};
-use super::gather::OwnJob;
 use super::model::{Failure, file_name};
 use super::scope::Scope;
-use super::sighting::{Fate, Logged, Sighting};
+use super::sighting::{Fate, Logged, OwnJob, Sighting};
 use super::trace::{Machine, Trace, shift};
 use super::verdict::{self, unreadable};
 use crate::holder::finding::{Finding, Stance};
@@ -25,8 +24,9 @@ pub struct Search<'a> {
 pub struct Facts {
     pub sightings: Vec<Sighting>,
     pub gap: Option<Failure>,
-    /// No job that GitHub listed by this time is missing. `None` if the search ended early.
-    pub complete_at: Option<Timestamp>,
+    /// When the oldest of the lists was read. No job that GitHub had listed by then is missing, unless `ended_early`.
+    pub oldest_read: Timestamp,
+    pub ended_early: bool,
     /// By GitHub's clock.
     pub now: Timestamp,
 }
@@ -95,7 +95,7 @@ impl Search<'_> {
         if !obstacles.is_empty() {
             return self.obstructed(&lineup, &obstacles, facts);
         }
-        if facts.complete_at.is_none_or(|time| time < self.listed_at()) {
+        if facts.ended_early || facts.oldest_read < self.listed_at() {
             return self.too_new(now);
         }
         let Some(last) = lineup.witnesses.first() else { return self.unexplained(&lineup, now) };
@@ -133,12 +133,8 @@ impl Search<'_> {
         finding.evidence = describe::each(&lineup.witnesses, describe::stranding);
         let obstacle =
             |seen: &Sighting| verdict::obstacle(seen, self.fate(seen, facts), Some(&self.machine.host), self.commands);
-        finding.evidence.extend(describe::each(obstacles, |seen| obstacle(seen).0));
-        for step in obstacles.iter().take(describe::MOST_SHOWN).flat_map(|seen| obstacle(seen).1) {
-            if !finding.next_steps.contains(&step) {
-                finding.next_steps.push(step);
-            }
-        }
+        finding.evidence.extend(describe::each(obstacles, |seen| obstacle(seen).why));
+        finding.add_steps(obstacles.iter().take(describe::MOST_SHOWN).flat_map(|seen| obstacle(seen).steps));
         finding.next_steps.extend(self.narrowing(&lineup.witnesses, obstacles));
         finding
     }

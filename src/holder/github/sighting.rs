@@ -1,6 +1,7 @@
 //! The rules for one job: could it hold the lock, is it dead, and would it have left the lock behind?
 
 use jiff::{SignedDuration, Timestamp};
+use tflatch_core::Env;
 
 use super::log::Log;
 use super::model::{Job, Run};
@@ -22,6 +23,23 @@ pub struct Sighting {
     pub log: Logged,
     /// It is the job that we run in, and no Terraform runs on this machine.
     pub idle_here: bool,
+}
+
+/// The job that we run in, as far as the environment tells.
+#[derive(Debug, Clone)]
+pub struct OwnJob {
+    pub run: u64,
+    pub runner: String,
+}
+
+impl OwnJob {
+    pub fn of(env: &Env) -> Option<Self> {
+        Some(Self { run: env.get("GITHUB_RUN_ID")?.parse().ok()?, runner: env.get("RUNNER_NAME")?.to_owned() })
+    }
+
+    pub fn is(&self, job: &Job) -> bool {
+        job.run_id == self.run && job.end().is_none() && job.runner() == Some(&self.runner)
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -82,6 +100,15 @@ impl Sighting {
             Some(_) if !self.job.is_hosted() && !throwaway_runners => Fate::Unproven,
             Some(gone) if now < gone => Fate::Dying(gone),
             Some(_) => Fate::Dead,
+        }
+    }
+
+    /// Asking again may tell more: it is alive, or its steps may not have caught up with its end.
+    pub fn can_change(&self, now: Timestamp) -> bool {
+        match self.fate(now, true) {
+            Fate::Alive => true,
+            Fate::Dying(_) => !self.job.steps().is_empty() && !self.ended_in_contact(),
+            Fate::Unproven | Fate::Dead => false,
         }
     }
 

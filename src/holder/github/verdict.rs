@@ -45,8 +45,8 @@ pub fn by_stamp(
             }
         }
         fate => {
-            let (evidence, steps) = obstacle(seen, fate, None, commands);
-            finding.evidence.push(evidence);
+            let Obstacle { why, steps } = obstacle(seen, fate, None, commands);
+            finding.evidence.push(why);
             finding.next_steps = steps;
         }
     }
@@ -72,17 +72,21 @@ pub fn contradiction(trace: &Trace, holder: &Sighting, now: Timestamp) -> Option
     })
 }
 
-/// Why a job that is not dead stands in the way, and what would settle it. `host` is the lock's, if it has one.
-pub fn obstacle(seen: &Sighting, fate: Fate, host: Option<&str>, commands: Commands<'_>) -> (String, Vec<String>) {
+/// Why a job that is not dead stands in the way, and what would settle it.
+pub struct Obstacle {
+    pub why: String,
+    pub steps: Vec<String>,
+}
+
+/// `host` is the lock's, if it has one.
+pub fn obstacle(seen: &Sighting, fate: Fate, host: Option<&str>, commands: Commands<'_>) -> Obstacle {
     let job = title(seen);
     match fate {
         Fate::Dying(gone) => {
             let how =
                 if seen.ended_in_contact() { "has only just ended" } else { "ended without word from its runner" };
-            (
-                format!("{job} {how}, and its machine may be at work until {}.", words::instant(gone)),
-                vec![commands.waiting()],
-            )
+            let why = format!("{job} {how}, and its machine may be at work until {}.", words::instant(gone));
+            Obstacle { why, steps: vec![commands.waiting()] }
         }
         Fate::Unproven => {
             let runner = seen.job.runner().map(|name| format!(" \"{name}\"")).unwrap_or_default();
@@ -91,9 +95,10 @@ pub fn obstacle(seen: &Sighting, fate: Fate, host: Option<&str>, commands: Comma
                 format!("On {machine}, run: {}", commands.anywhere),
                 format!("If each such runner is destroyed after one job: {} --github-throwaway-runners", commands.here),
             ];
-            (format!("{job} ended on the self-hosted runner{runner}, where Terraform can outlive its job."), steps)
+            let why = format!("{job} ended on the self-hosted runner{runner}, where Terraform can outlive its job.");
+            Obstacle { why, steps }
         }
-        Fate::Alive | Fate::Dead => (describe::still_running(seen), vec![commands.waiting()]),
+        Fate::Alive | Fate::Dead => Obstacle { why: describe::still_running(seen), steps: vec![commands.waiting()] },
     }
 }
 

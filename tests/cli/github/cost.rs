@@ -94,3 +94,19 @@ fn waiting_polls_only_the_run_that_is_alive() {
         [2, 2, 3, 2]
     );
 }
+
+#[test]
+fn waiting_asks_again_for_a_job_whose_steps_lag_behind_its_end() {
+    for stamped in [false, true] {
+        let (scene, job) = (Scene::free(), Job { lost_contact: true, ..cancelled_apply() });
+        scene.lock("prod", &if stamped { format!("runner@{}", stamp_of(&job)) } else { HOSTED.to_owned() }, 0);
+        let (mut looks, own) = (0, format!("/jobs/{}", job.id));
+        scene.deploy([job]);
+        scene.github.before(move |call, runs| {
+            looks += usize::from(call.path.ends_with("/jobs") || call.path.ends_with(&own));
+            runs[0].jobs[0].lost_contact = looks < 2;
+            None
+        });
+        scene.tflatch(&["unlock", "--yes", "--wait", "5m"]).run().exits(0);
+    }
+}

@@ -223,6 +223,18 @@ fn s19_a_stamped_job_is_judged_alone_and_needs_no_scope() {
 }
 
 #[test]
+fn a_stamped_job_with_no_steps_is_shown_to_have_ended_by_its_log() {
+    let scene = Scene::free();
+    for (lost_contact, code) in [(false, FINISHED), (true, UNKNOWN)] {
+        let job = Job { shows_steps: false, lost_contact, ..cancelled_apply() };
+        let state = job.id.to_string();
+        scene.lock(&state, &format!("runner@{}", stamp_of(&job)), 0);
+        scene.deploy([job]);
+        scene.project.tflatch(&["inspect", "-c", &format!("key={state}.tfstate")]).run().exits(code);
+    }
+}
+
+#[test]
 fn a_stamp_counts_only_for_a_job_that_ran_at_the_time_and_has_left_nothing() {
     let scene = Scene::free();
     let jobs = [

@@ -12,8 +12,9 @@ use tflatch_core::Who;
 
 use self::world::{Ending, Runner, TrueJob, TrueRun, WORKFLOWS, World, at};
 use super::describe::Commands;
-use super::gather::{Gatherer, OwnJob};
+use super::gather::Gatherer;
 use super::scope::Scope;
+use super::sighting::OwnJob;
 use super::trace::{Clue, Trace};
 use crate::holder::finding::Stance;
 

@@ -3,7 +3,7 @@
 use jiff::{SignedDuration, Timestamp};
 
 use crate::holder::github::log::Log;
-use crate::holder::github::model::{Api, Failure, Job, Page, Run, Step};
+use crate::holder::github::model::{Api, Failure, Home, Job, Page, Run, Step};
 use crate::holder::github::scope::Repo;
 use crate::holder::github::trace::Stamp;
 
@@ -189,7 +189,7 @@ impl Api for World {
         self.call().map(|_| WORKFLOWS.map(str::to_owned).into())
     }
 
-    async fn log(&mut self, _: &Repo, id: u64) -> Result<Option<Log>, Failure> {
+    async fn log(&mut self, _: Home<'_>, id: u64) -> Result<Option<Log>, Failure> {
         let time = self.call()?;
         let job = self.runs.iter().flat_map(|run| &run.jobs).find(|job| job.id == id);
         Ok(job.filter(|job| job.has_log && job.end <= time).map(TrueJob::log))

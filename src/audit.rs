@@ -1,6 +1,6 @@
 //! The audit log: append-only JSON lines. An attempt is written once before the release and again with its outcome.
 //!
-//! This is a stored format, so its types are its own. Fields may be added; none may change or go.
+//! This is a stored format, with the report's types that it holds. Fields may be added; none may change or go.
 
 use std::collections::HashMap;
 use std::fs::File;

@@ -6,10 +6,10 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use tflatch_core::{Env, Error, ErrorKind, Result};
 
+use super::inspect::inspect;
 use crate::args::TargetArgs;
 use crate::explain::{self, Advice, Comparison, Found, Kind, LockError};
-use crate::holder::Judge;
-use crate::inspect::{Inspection, Inspector};
+use crate::inspect::Inspection;
 use crate::report::{FORMAT_VERSION, Report};
 use crate::secrets;
 use crate::target::Target;
@@ -91,15 +91,6 @@ fn read(file: Option<&Path>, ui: &Ui) -> Result<Found> {
         return Err(unreadable("it is a directory".to_owned()));
     }
     explain::scan(File::open(path).map_err(|error| unreadable(error.to_string()))?)
-}
-
-async fn inspect(target: &Target, env: &Env, ui: &Ui) -> Result<(Inspection, Report)> {
-    let judge = Judge::new(env, ui);
-    let inspector = Inspector::open(target, &judge)?;
-    let mut inspection = inspector.inspect().await?;
-    inspector.mention_siblings(&mut inspection).await;
-    let report = Report::new(&inspection, target.config.likely_tool);
-    Ok((inspection, report))
 }
 
 fn explained(error: LockError, live: Option<&(Inspection, Report)>) -> Explained {

@@ -2,7 +2,7 @@ use tflatch_core::{Env, Result};
 
 use crate::args::StateArgs;
 use crate::holder::Judge;
-use crate::inspect::Inspector;
+use crate::inspect::{Inspection, Inspector};
 use crate::report::Report;
 use crate::target::Target;
 use crate::ui::{self, Exit, Ui};
@@ -21,11 +21,16 @@ pub struct Args {
 
 pub async fn run(args: Args, env: &Env, ui: &Ui) -> Result<Exit> {
     let target = Target::resolve(&args.state.target, &args.state.settings, env)?;
+    let (_, report) = inspect(&target, env, ui).await?;
+    ui.show(&report, || ui::report::whole(&report));
+    Ok(Exit::for_verdict(report.verdict()))
+}
+
+pub async fn inspect(target: &Target, env: &Env, ui: &Ui) -> Result<(Inspection, Report)> {
     let judge = Judge::new(env, ui);
-    let inspector = Inspector::open(&target, &judge)?;
+    let inspector = Inspector::open(target, &judge)?;
     let mut inspection = inspector.inspect().await?;
     inspector.mention_siblings(&mut inspection).await;
     let report = Report::new(&inspection, target.config.likely_tool);
-    ui.show(&report, || ui::report::whole(&report));
-    Ok(Exit::for_verdict(report.verdict()))
+    Ok((inspection, report))
 }

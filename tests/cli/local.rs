@@ -69,10 +69,10 @@ fn a_holder_out_of_sight_is_running_with_no_pid() {
 #[test]
 fn path_and_workspace_dir_lead_where_terraform_locks() {
     let project =
-        project(Tool::Terraform, "backend \"local\" {\npath = \"../shared/.x.json\"\nworkspace_dir = \"envs\"\n}");
+        project(Tool::Terraform, "backend \"local\" {\npath = \"../common/.x.json\"\nworkspace_dir = \"envs\"\n}");
     let infra = project.dir.parent().unwrap().canonicalize().unwrap();
     project.init();
-    for (workspace, file) in [("default", "shared/.x.json"), ("dev", "prod/envs/dev/terraform.tfstate")] {
+    for (workspace, file) in [("default", "common/.x.json"), ("dev", "prod/envs/dev/terraform.tfstate")] {
         project.workspace(workspace);
         report(&project, &["verify"], 0);
         assert!(!infra.join(file).exists(), "looking creates nothing");

@@ -11,9 +11,9 @@ use super::{AMPLE, Scene, Stranded, place};
 use crate::support::Tflatch;
 
 /// Gives the number of cases.
-pub fn run(scene: &Scene, requests: &[Exchange]) -> usize {
+pub fn run(scene: &Scene, requests: &[Exchange], faults: &[Fault]) -> usize {
     let cases: Vec<_> =
-        (0..requests.len()).flat_map(|at| Fault::ALL.map(|fault| (place(requests, at), fault))).collect();
+        (0..requests.len()).flat_map(|at| faults.iter().map(move |fault| (place(requests, at), *fault))).collect();
     for (place, fault) in &cases {
         // If the connection drops as it ends a pg session, tflatch waits as long to see whether that went through.
         let waits = *fault == Fault::Stall || *fault == Fault::Reset && place.0 == "terminate";

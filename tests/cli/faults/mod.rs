@@ -6,14 +6,14 @@ mod matrix;
 mod outcomes;
 mod takeover;
 
-use std::fs;
 use std::time::Duration;
+use std::{fs, thread};
 
 use serde_json::Value;
-use tflatch_lab::site::{Exchange, Keep, Site, Store};
-use tflatch_lab::{Cmd, Machine, Tool, wait_until};
+use tflatch_lab::site::{BARE_LEASE, Exchange, Keep, Site, Store};
+use tflatch_lab::{Cmd, Env, Machine, Signal, Tool, wait_until};
 
-use self::injection::Injection;
+use self::injection::{Fault, Injection};
 use crate::support::Tflatch;
 
 /// For a request that is not meant to time out.
@@ -41,24 +41,41 @@ fn survives_every_fault(store: Store, tool: Tool) {
     let site = store.open(&Machine::new(), tool);
     let (env, _tunnel) = site.stranding();
     site.project().with_env(env).hold().kill();
-    let scene = Scene { store, site: &*site, state: site.state_bytes(), strand: site.picture() };
+    let (scene, requests) = Scene::rehearse(store, &*site);
 
-    let clean = Injection::watch(&*site);
-    Stranded { scene: &scene, id: site.locks().remove(0), _keep: Box::new(()) }.clear();
-    let requests = clean.seen();
-    assert!(requests.iter().any(|request| request.writes), "{requests:?}");
-
-    let cases = matrix::run(&scene, &requests);
+    let cases = matrix::run(&scene, &requests, &Fault::ALL);
     println!("{}: {} requests, {cases} cases", store.name(), requests.len());
     outcomes::a_release_that_did_nothing_exits_7(&scene);
     site.project().plan().exits(0);
     outcomes::a_lock_taken_straight_afterwards_is_left_alone(&scene, &requests);
 }
 
+/// tflatch watches such a lease for seconds before it breaks it, so each fault has a state of its own.
+#[test]
+fn a_broken_lease() {
+    let play = |fault| {
+        let site = Store::Azure.open(&Machine::new(), Tool::Terraform);
+        let leased = Injection::at(&*site, ("PUT acquire".into(), 0), Fault::KillAfter);
+        let mut plan = site.project().tf(&["plan"]).spawn();
+        assert!(plan.reaches(|_| leased.has_struck()));
+        plan.signal(Signal::KILL);
+        plan.wait();
+        let (scene, requests) = Scene::rehearse(Store::Azure, &*site);
+        assert!(requests.iter().any(|request| request.name == "PUT break"), "{requests:?}");
+        let cases = matrix::run(&scene, &requests, &[fault]);
+        site.project().plan().exits(0);
+        cases
+    };
+    let cases =
+        thread::scope(|scope| Fault::ALL.map(|fault| scope.spawn(move || play(fault))).map(|t| t.join().unwrap()));
+    println!("azurerm, --break-lease: {} requests, {} cases", cases[0], cases.iter().sum::<usize>());
+}
+
 struct Scene<'a> {
     store: Store,
     site: &'a dyn Site,
     state: Vec<u8>,
+    login: Env,
     strand: Box<dyn Fn() -> Keep + 'a>,
 }
 
@@ -68,7 +85,17 @@ struct Stranded<'a> {
     _keep: Keep,
 }
 
-impl Scene<'_> {
+impl<'a> Scene<'a> {
+    /// Clears the lock that is stranded now, and gives the requests that it took.
+    fn rehearse(store: Store, site: &'a dyn Site) -> (Self, Vec<Exchange>) {
+        let scene = Self { store, site, state: site.state_bytes(), login: site.signing_in(), strand: site.picture() };
+        let clean = Injection::watch(site);
+        Stranded { scene: &scene, id: site.locks().remove(0), _keep: Box::new(()) }.clear();
+        let requests = clean.seen();
+        assert!(requests.iter().any(|request| request.writes), "{requests:?}");
+        (scene, requests)
+    }
+
     /// With an empty audit log.
     fn strand(&self) -> Stranded<'_> {
         let _ = fs::remove_file(self.site.project().machine.audit_log());
@@ -86,13 +113,17 @@ impl Scene<'_> {
 
 impl Stranded<'_> {
     fn unlock(&self, timeout: Duration) -> Cmd {
-        let Scene { store, site, .. } = self.scene;
+        let Scene { store, site, login, .. } = self.scene;
         let timeout = format!("{}ms", timeout.as_millis());
         let unlock =
             site.project().tflatch(&["unlock", "--yes", "--json", "--timeout", &timeout, "--lock-id", &self.id]);
-        // The machine cannot see past the tunnel that keeps a pg session open.
-        let vouching = ["--attest", "it was killed"].into_iter().filter(|_| *store == Store::Pg);
-        unlock.args(vouching).envs(site.hooked())
+        let vouching: &[&str] = match store {
+            // The machine cannot see past the tunnel that keeps a pg session open.
+            Store::Pg => &["--attest", "it was killed"],
+            _ if self.id.starts_with(BARE_LEASE) => &["--attest", "it was killed", "--break-lease"],
+            _ => &[],
+        };
+        unlock.args(vouching).envs(site.hooked()).envs(login.clone())
     }
 
     /// Asserts that the same command, undisturbed, frees the state, and that nothing has written to the state.

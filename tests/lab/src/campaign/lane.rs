@@ -9,7 +9,7 @@ use serde_json::Value;
 use super::script::Script;
 use super::trap::Trap;
 use super::{Invariant, Tally, Violation};
-use crate::site::{Answer, Site, Store};
+use crate::site::{Answer, BARE_LEASE, Site, Store};
 use crate::{Machine, Output, Project, Tool};
 
 /// Each apply is aimed at an instance of its own, so the state is a list of them all.
@@ -79,13 +79,15 @@ impl<'a> Lane<'a> {
 
     /// Runs `tflatch unlock --yes`, and checks any success against the server. `older` is a lock that was there before
     /// it started. `attested` must be the lock of a run that is known to be dead.
-    pub fn unlock(&self, machine: usize, older: &str, attested: Option<&str>, more: &[&str]) -> Output {
+    pub fn unlock(&self, machine: usize, older: &str, attested: Option<&str>) -> Output {
         let direct = self.project_on(machine);
         // Only a release needs to be held back, and on pg that takes an attestation.
         let project = if attested.is_some() { direct.with_env(self.site.hooked()) } else { direct };
-        let vouching = attested.into_iter().flat_map(|id| ["--lock-id", id, "--attest", "the campaign killed it"]);
+        let vouching = attested
+            .into_iter()
+            .flat_map(|id| ["--lock-id", id, "--attest", "the campaign killed it", "--break-lease"]);
         let unlock = project.command(self.binary).args(["unlock", "--yes", "--json", "--timeout", "5m"]);
-        let output = unlock.args(vouching).args(more).run();
+        let output = unlock.args(vouching).run();
         let left = if output.code == 0 { self.site.locks() } else { Vec::new() };
 
         let report = output.json();
@@ -95,6 +97,9 @@ impl<'a> Lane<'a> {
             ("refused", Some(verdict)) => format!("Unlocks: refused, {verdict}"),
             _ => format!("Unlocks: {outcome}"),
         });
+        if matches!(outcome, "cleared" | "retaken") && attested.is_some_and(|id| id.starts_with(BARE_LEASE)) {
+            self.count("Bare leases broken");
+        }
         self.tell(format!("unlock on machine {machine}, attesting {attested:?}: {report}"));
         if let Some(id) = left.iter().find(|id| *id == older || report["lock"]["id"] == **id) {
             self.violated(Invariant::EverySuccessIsTrue, format!("an unlock said {outcome}, and {id} is still there"));
@@ -139,5 +144,27 @@ impl<'a> Lane<'a> {
             last.evidence += &format!("\n\nRound {number}, {tool} on {store}: {script:?}\n  {story}");
         }
         tally
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::campaign::run::Run;
+
+    /// A campaign stops at the eviction that comes first, so it never shows this by itself.
+    #[test]
+    fn an_update_that_is_lost_to_force_unlock_is_noticed() {
+        let lane = Lane::open(Path::new("tflatch is not run"), Store::S3LockFile, Tool::Terraform);
+        let evicted = Run::start(&lane, 0, false, false).arrive().unwrap();
+        lane.project_on(1).tf(&["force-unlock", "-force", &evicted.lock]).run().exits(0);
+        Run::start(&lane, 1, false, false).arrive().unwrap().finish();
+        lane.check_state();
+        assert!(lane.is_sound());
+
+        evicted.finish();
+        lane.check_state();
+        let violations = lane.end_round(0, &Script::of(1, 0)).violations;
+        assert_eq!(violations.last().unwrap().invariant, Invariant::NoStateUpdateIsLost, "{violations:?}");
     }
 }

@@ -8,7 +8,7 @@ use super::Invariant;
 use super::lane::Lane;
 use super::run::Run;
 use super::script::{Arrival, Cue, Fate, Script, Unlock};
-use crate::site::TAKEN_OVER;
+use crate::site::{BARE_LEASE, TAKEN_OVER};
 use crate::wait_until;
 
 /// Gives the successor, if it is at work. Otherwise the state is left free.
@@ -25,15 +25,15 @@ pub fn play<'a>(lane: &'a Lane<'a>, script: &Script, holder: Option<Run<'a>>) ->
     script.slow_write.inspect(|write| lane.unlock_trap.set(*write));
 
     let (successor, _stranded) = thread::scope(|scope| {
-        let (lock, succeeded) = (lock.as_str(), &succeeded);
-        let cue = |cue, holder_is_dead: bool| -> Vec<_> {
+        let succeeded = &succeeded;
+        let cue = |cue, lock: &str, holder_is_dead: bool| -> Vec<_> {
             let unlocks = script.unlocks.iter().filter(|unlock| unlock.cue == cue);
             let spawn = |unlock: &Unlock| {
                 let (delay, on) = (unlock.delay, machine(unlock.here));
-                let attested = (unlock.attests && holder_is_dead).then_some(lock);
+                let (lock, attests) = (lock.to_owned(), unlock.attests && holder_is_dead);
                 scope.spawn(move || {
                     thread::sleep(delay);
-                    succeeded.fetch_or(lane.unlock(on, lock, attested, &[]).code == 0, SeqCst);
+                    succeeded.fetch_or(lane.unlock(on, &lock, attests.then_some(&lock)).code == 0, SeqCst);
                 })
             };
             unlocks.map(spawn).collect()
@@ -43,7 +43,7 @@ pub fn play<'a>(lane: &'a Lane<'a>, script: &Script, holder: Option<Run<'a>>) ->
         };
 
         let waiter = (plan.arrival == Arrival::Waits).then(start_successor);
-        let mut unlocks = cue(Cue::HolderAtWork, false);
+        let mut unlocks = cue(Cue::HolderAtWork, &lock, false);
         if script.patient {
             wait_until("the early unlocks have ended", || are_over(&unlocks));
         } else {
@@ -54,7 +54,11 @@ pub fn play<'a>(lane: &'a Lane<'a>, script: &Script, holder: Option<Run<'a>>) ->
             Fate::Killed => Some(holder.kill()),
             Fate::KilledLeaving(write) => holder.leave(Some(write)),
         };
-        unlocks.extend(cue(Cue::HolderGone, stranded.is_some()));
+        // Killed as it unlocks, it can leave a lease with no record. No run is waiting then, so that is surely its own.
+        let killed_leaving = matches!(script.fate, Fate::KilledLeaving(_));
+        let bare = killed_leaving.then(|| lane.site.locks().pop()).flatten().filter(|id| id.starts_with(BARE_LEASE));
+        let lock = bare.unwrap_or(lock);
+        unlocks.extend(cue(Cue::HolderGone, &lock, stranded.is_some()));
 
         if matches!(plan.arrival, Arrival::AfterUnlock | Arrival::KilledLocking) {
             wait_until("the unlocks have had their turn", || succeeded.load(SeqCst) || are_over(&unlocks));
@@ -63,7 +67,7 @@ pub fn play<'a>(lane: &'a Lane<'a>, script: &Script, holder: Option<Run<'a>>) ->
             lane.apply_trap.set(0);
         }
         let successor = waiter.unwrap_or_else(start_successor);
-        cue(Cue::SuccessorStarted, stranded.is_some());
+        cue(Cue::SuccessorStarted, &lock, stranded.is_some());
         let successor = successor.arrive();
         lane.apply_trap.open();
         if lane.unlock_trap.is_sprung() && successor.is_some() {
@@ -84,12 +88,12 @@ pub fn play<'a>(lane: &'a Lane<'a>, script: &Script, holder: Option<Run<'a>>) ->
     successor
 }
 
-/// No run is alive, so whatever lock there is may be vouched for, and a bare lease broken.
+/// No run is alive, so whatever lock there is may be vouched for.
 fn sweep(lane: &Lane, machine: usize) {
     // Each half may be another run's.
     for _ in 0..=lane.store.halves() {
         let Some(id) = lane.site.locks().pop() else { return };
-        lane.unlock(machine, &id, Some(&id), &["--break-lease"]);
+        lane.unlock(machine, &id, Some(&id));
     }
     let left = lane.site.locks();
     if !left.is_empty() {

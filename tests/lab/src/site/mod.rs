@@ -20,6 +20,9 @@ const NAME: &str = "prod";
 /// Follows the ID of a lock whose record is now a tflatch's.
 pub const TAKEN_OVER: &str = "-tflatch";
 
+/// Starts the ID of an Azure lease that has no record.
+pub const BARE_LEASE: &str = "lease-";
+
 /// A backend, with one way of locking.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Store {
@@ -82,6 +85,11 @@ pub trait Site: Send + Sync {
     fn hook(&self, hook: Hook);
 
     fn hooked(&self) -> Env {
+        Env::new()
+    }
+
+    /// Makes a program sign in over the network, so that those requests pass the hook too.
+    fn signing_in(&self) -> Env {
         Env::new()
     }
 

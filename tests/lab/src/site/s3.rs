@@ -2,8 +2,9 @@ use std::ops::Deref;
 
 use super::wire::hook_gateway;
 use super::{Hook, Keep, NAME, Site, id_in};
+use crate::fixtures::aws::{ACCOUNT, Aws};
 use crate::gateway::Request;
-use crate::{Bucket, Fixture, Machine, Project, Tool};
+use crate::{Bucket, Env, Fixture, Machine, Project, Tool, env};
 
 const KEY: &str = "prod.tfstate";
 const LOCK_FILE: &str = "prod.tfstate.tflock";
@@ -48,6 +49,15 @@ impl<F: Fixture + Deref<Target = Bucket> + Send + Sync> Site for S3Site<F> {
         hook_gateway(&self.bucket.gateway, hook, describe);
     }
 
+    fn signing_in(&self) -> Env {
+        if self.bucket.server != Aws::Moto {
+            return Env::new();
+        }
+        self.project.write("token", "a web identity");
+        let role = format!("arn:aws:iam::{ACCOUNT}:role/on-call");
+        env([("AWS_ACCESS_KEY_ID", ""), ("AWS_WEB_IDENTITY_TOKEN_FILE", "token"), ("AWS_ROLE_ARN", &role)])
+    }
+
     /// The state's digest is written after the state, and no run accepts the two if they differ.
     fn mend(&self) {
         if self.has_table {
@@ -68,6 +78,9 @@ impl<F: Fixture + Deref<Target = Bucket> + Send + Sync> Site for S3Site<F> {
 fn describe(request: &Request) -> (String, bool) {
     if let Some((_, operation)) = request.header("x-amz-target").and_then(|target| target.split_once('.')) {
         return (operation.to_owned(), ["PutItem", "DeleteItem"].contains(&operation));
+    }
+    if let Some(action) = request.form("Action").filter(|_| request.method == "POST") {
+        return (action, false);
     }
     let writes = request.method == "PUT" || request.method == "DELETE";
     match request.path.splitn(3, '/').nth(2).unwrap_or_default() {

@@ -17,26 +17,50 @@ mod tests;
 mod window;
 
 use std::io::Read;
+use std::ops::Range;
 
 pub use advice::{Advice, advise};
 pub use compare::{Comparison, compare};
 pub use error::{Describes, Kind, LockError};
+use recognise::Sighting;
 use regex::Regex;
 pub use tally::Found;
 use tally::Tally;
 use tflatch_core::Result;
+use window::Window;
 
 /// Every lock error in `log`, in order of first appearance. Memory does not grow with the log.
 pub fn scan(log: impl Read) -> Result<Found> {
     let mut tally = Tally::default();
     window::each(log, |window| {
-        let streams = peel::streams(&String::from_utf8_lossy(window.bytes));
-        let mut sightings: Vec<_> = streams.iter().flat_map(recognise::errors).collect();
-        sightings.retain(|sighting| window.whole.contains(&sighting.at));
-        sightings.sort_by_key(|sighting| sighting.at);
-        sightings.into_iter().for_each(|sighting| tally.add(sighting));
+        let close_up = window.is_long().then(|| in_excerpts(&window)).flatten();
+        let sightings = close_up.unwrap_or_else(|| sightings(&window, 0..window.bytes.len()));
+        for sighting in sightings.into_iter().filter(|sighting| window.whole.contains(&sighting.at)) {
+            tally.add(sighting);
+        }
     })?;
     Ok(tally.finish())
+}
+
+/// Peeling is slow, so this leaves out what lies between the errors. `None` if any of them may reach into that.
+fn in_excerpts(window: &Window<'_>) -> Option<Vec<Sighting>> {
+    let mut all = Vec::new();
+    for excerpt in window.excerpts() {
+        let found = sightings(window, excerpt);
+        if found.is_empty() || !found.iter().all(|sighting| sighting.whole) {
+            return None;
+        }
+        all.extend(found);
+    }
+    Some(all)
+}
+
+fn sightings(window: &Window<'_>, part: Range<usize>) -> Vec<Sighting> {
+    let streams = peel::streams(&String::from_utf8_lossy(&window.bytes[part.clone()]));
+    let mut found: Vec<_> = streams.iter().flat_map(recognise::errors).collect();
+    found.iter_mut().for_each(|sighting| sighting.at += part.start);
+    found.sort_by_key(|sighting| sighting.at);
+    found
 }
 
 /// Compiles a pattern written in this module's source.

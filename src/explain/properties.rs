@@ -182,6 +182,29 @@ fn interleaved_writers_are_told_apart() {
     outcome.unwrap_or_else(|failure| panic!("{failure}"));
 }
 
+/// Such a log is read in excerpts where that is safe.
+#[test]
+fn errors_repeated_through_a_long_log_read_as_they_do_alone() {
+    // A prefix of an unknown form is learnt from errors, so it does not tell apart a writer that has none.
+    let named: Vec<_> = PREFIXES.into_iter().filter(|prefix| prefix.contains("[{unit}]")).collect();
+    for (seed, sample) in (0..).zip(samples()) {
+        let outcome =
+            runner(2, seed).run(&(select(named.clone()), any::<bool>(), 0..30usize), |(prefix, parted, at)| {
+                let work = prefixed(&"null_resource.a: Still creating... [10s elapsed]\n".repeat(60), prefix, "other")
+                    .concat();
+                let mut lines = prefixed(&sample.text, prefix, "app");
+                if parted && sample.expected[0]["id"].is_string() {
+                    lines.insert(at % lines.len(), work.clone());
+                }
+                let once = format!("{work}{}", lines.concat());
+                let log = once.repeat(70_000 / once.len() + 2);
+                prop_assert_eq!(&labelled(&log), &sample.expected, "{}", once);
+                Ok(())
+            });
+        outcome.unwrap_or_else(|failure| panic!("{}: {failure}", sample.name));
+    }
+}
+
 #[test]
 fn encodings_and_line_endings_do_not_change_the_result() {
     for sample in samples() {

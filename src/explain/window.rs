@@ -17,6 +17,9 @@ const AFTER: usize = 32 * KB;
 /// A longer stretch is cut into windows that overlap, so that each error is whole in one of them.
 const WIDEST: usize = 256 * KB;
 const OVERLAP: usize = 2 * AFTER;
+/// With no other job's lines between them, an error's hints are this close, and its ends this far from one.
+const NEAR: usize = 2 * KB;
+const MARGIN: usize = 300;
 
 /// Every lock error has one of these even if a line break splits another, and ordinary output has none.
 static HINTS: LazyLock<AhoCorasick> = LazyLock::new(|| {
@@ -48,6 +51,33 @@ pub struct Window<'a> {
     pub bytes: &'a [u8],
     /// An error that starts outside this range may be cut in two, and is whole in a neighbouring window.
     pub whole: Range<usize>,
+    /// Where its hints are.
+    hints: Vec<usize>,
+}
+
+impl Window<'_> {
+    /// It has several errors, and they may be far apart.
+    pub fn is_long(&self) -> bool {
+        self.bytes.len() > OVERLAP
+    }
+
+    /// The lines close around each run of hints.
+    pub fn excerpts(&self) -> impl Iterator<Item = Range<usize>> {
+        let runs = self.hints.chunk_by(|a, b| b - a < NEAR).map(|run| {
+            let (first, last) = (run[0].saturating_sub(MARGIN), (run[run.len() - 1] + MARGIN).min(self.bytes.len()));
+            let start = memrchr2(b'\n', b'\r', &self.bytes[..first]).map_or(0, |end| end + 1);
+            start..memchr2(b'\n', b'\r', &self.bytes[last..]).map_or(self.bytes.len(), |end| last + end + 1)
+        });
+        let mut excerpts: Vec<Range<usize>> = Vec::new();
+        for run in runs {
+            match excerpts.last_mut() {
+                // One long line can hold several runs.
+                Some(last) if run.start < last.end => last.end = run.end,
+                _ => excerpts.push(run),
+            }
+        }
+        excerpts.into_iter().filter(|excerpt| excerpt.end > self.whole.start && excerpt.start < self.whole.end)
+    }
 }
 
 pub fn each(log: impl Read, mut visit: impl FnMut(Window)) -> Result<()> {
@@ -71,17 +101,18 @@ pub fn each(log: impl Read, mut visit: impl FnMut(Window)) -> Result<()> {
             continue;
         }
         let widest = &ahead[..ahead.len().min(WIDEST)];
-        let mut end = first + AFTER;
+        let (mut end, mut hints) = (first + AFTER, Vec::new());
         for hint in HINTS.find_iter(widest) {
             if hint.start() > end {
                 break;
             }
             end = end.max(hint.start() + AFTER);
+            hints.push(hint.start());
         }
         let cut = end > WIDEST && !last_part;
         let end = end.min(widest.len());
         let from = if resumed { AFTER / 2 } else { 0 };
-        visit(Window { bytes: &widest[..end], whole: from..if cut { end - AFTER } else { usize::MAX } });
+        visit(Window { bytes: &widest[..end], whole: from..if cut { end - AFTER } else { usize::MAX }, hints });
         if last_part && end == ahead.len() {
             return Ok(());
         }

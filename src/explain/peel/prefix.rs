@@ -141,6 +141,9 @@ pub fn drop_line_numbers(lines: &mut Vec<Line>) {
 /// Tags that differ only in their numbers, and never come again, are one writer's with a line number in them.
 pub fn merge_counters(lines: &mut [Line]) {
     const FEWEST: usize = 5;
+    if lines.iter().all(|line| line.tag.is_empty()) {
+        return;
+    }
     let shapes: Vec<String> = lines.iter().map(|line| shape(&line.tag).map(|(_, c)| c).collect()).collect();
     let mut alike: HashMap<&str, (usize, HashSet<String>)> = HashMap::new();
     for (line, shape) in lines.iter().zip(&shapes) {

@@ -34,6 +34,7 @@ pub struct Block {
     pub version: Option<String>,
     pub created: Option<Timestamp>,
     pub consul: bool,
+    pub has_last_label: bool,
 }
 
 impl Block {
@@ -83,7 +84,7 @@ impl Block {
                 "who:" => block.who = value(),
                 "version:" => block.version = word(),
                 "created:" => block.created = created(squeezed),
-                _ => block.consul = squeezed.starts_with("consulsession"),
+                _ => (block.consul, block.has_last_label) = (squeezed.starts_with("consulsession"), true),
             }
         }
         Some(block)

@@ -32,6 +32,8 @@ pub struct Sighting {
     pub at: usize,
     /// It has a block or a closing paragraph, so its message is not the start of a longer one.
     pub closed: bool,
+    /// It has both its first line and its last.
+    pub whole: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -282,8 +284,10 @@ impl Reader<'_> {
         };
         if real {
             let at = self.stream.origin(self.text.offset(draft.start)).at;
+            let ends = draft.closing.is_some() || draft.block.as_ref().is_some_and(|block| block.has_last_label);
+            let whole = draft.heading.is_some() && ends;
             let error = meaning::read(draft, &signs, self.text.source(from..to).trim());
-            self.found.push(Sighting { error, at, closed });
+            self.found.push(Sighting { error, at, closed, whole });
         }
     }
 

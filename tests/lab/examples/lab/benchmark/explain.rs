@@ -56,13 +56,13 @@ pub fn run(bench: &Bench) {
         ("plain", Log { bytes, errors: ERRORS, coloured: false }),
         ("coloured", Log { bytes, errors: ERRORS, coloured: true }),
         ("coloured, a tenth of the size", Log { bytes: bytes / 10, errors: ERRORS / 10, coloured: true }),
-        // So close together that no stretch of the log can be skipped.
+        // So close together that the whole log is one run of errors.
         ("a tenth, an error every 20 kB", Log { bytes: bytes / 10, errors: bytes / 200_000, coloured: true }),
     ];
     let timings = bench.race(ROUNDS, logs.each_ref().map(|(name, log)| log.runner(bench, &dir.join(name))));
     table::heading(&format!("explain: {} MB with {ERRORS} errors", bytes / 1_000_000));
     logs.iter().zip(&timings).for_each(|((name, _), timing)| table::timing(name, timing));
-    for ((name, log), timing) in logs.iter().zip(&timings).take(2) {
+    for ((name, log), timing) in logs.iter().zip(&timings) {
         table::at_least(&format!("MB/s, {name}"), log.bytes as f64 / 1e6 / timing.median, 200.0);
     }
 }

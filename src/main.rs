@@ -36,8 +36,8 @@ fn main() -> ExitCode {
     let result = match tokio::runtime::Builder::new_current_thread().enable_all().build() {
         Ok(runtime) => {
             let result = runtime.block_on(commands::run(cli.command, &env, &ui));
-            // A name lookup that timed out still blocks its thread, and must not hold up the exit.
-            runtime.shutdown_background();
+            // Nothing in it is worth waiting for, least of all a name lookup that timed out.
+            std::mem::forget(runtime);
             result
         }
         Err(error) => Err(Error::new(ErrorKind::Io, format!("cannot start: {error}"))),

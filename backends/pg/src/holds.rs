@@ -25,6 +25,8 @@ pub const HELD: &str = "
 /// Longer than a run holds a key that it is about to give back, which is one round trip of its own, and shorter than
 /// the second that a waiting run leaves between attempts.
 const PAUSE: Duration = Duration::from_millis(250);
+/// A session that has been idle for longer is not in the middle of an attempt.
+const REST: Duration = Duration::from_secs(1);
 const MOST_READINGS: usize = 4;
 
 /// One key, held by one session.
@@ -87,7 +89,8 @@ impl Snapshot {
         take().await
     }
 
-    /// One statement, so that a pooler or a load balancer cannot answer its parts from different sessions.
+    /// One statement, so that a pooler or a load balancer cannot answer its parts from different sessions. A new
+    /// session is slow to plan views, sorts and operators, so it has few: `pg_stat_activity` is read by its function.
     async fn take(database: &Database, place: Option<&Place>) -> Result<Self, Failure> {
         let row = match place {
             Some(place) => format!("SELECT id FROM {} WHERE name = $1 LIMIT 1", place.table.quoted()),
@@ -95,13 +98,12 @@ impl Snapshot {
         };
         let sql = format!(
             "SELECT us.*, held.key, held.pid, held.mode = 'ShareLock' AS shared,
-                    a.usename::text, a.application_name, a.client_addr, a.client_port, a.backend_start,
-                    a.state = 'idle' AND a.state_change < now() - interval '1 second' AS at_rest,
-                    substring(a.query FROM '^(?:SELECT data FROM|INSERT INTO) (\".{{0,255}})') AS statement
+                    pg_get_userbyid(a.usesysid)::text AS usename,
+                    a.application_name, a.client_addr, a.client_port, a.backend_start, a.state, a.state_change,
+                    left(substring(a.query FROM '^(?:SELECT data FROM|INSERT INTO) (\".*)'), 256) AS statement
              FROM (SELECT pg_is_in_recovery() AS standby, pg_backend_pid() AS our_pid, ({row})::int8 AS row_id,
-                          inet_client_addr() AS our_addr, inet_client_port() AS our_port) us
-             LEFT JOIN (({HELD}) held LEFT JOIN pg_catalog.pg_stat_activity a USING (pid)) ON true
-             ORDER BY held.key, held.pid"
+                          inet_client_addr() AS our_addr, inet_client_port() AS our_port, now()) us
+             LEFT JOIN (({HELD}) held LEFT JOIN pg_catalog.pg_stat_get_activity(held.pid) a ON a.pid = held.pid) ON true"
         );
         let workspace = place.map(|place| &place.workspace);
         let (link, rows) = database.query(&sql, &[(&workspace, Type::TEXT)]).await?;
@@ -117,6 +119,7 @@ impl Snapshot {
         let seen_at = socket(column(us, "our_addr")?, column(us, "our_port")?);
         let untranslated = !pooled && link.ends.is_some_and(|ends| Some(ends.local) == seen_at);
 
+        let now: SystemTime = column(us, "now")?;
         let mut holds = Vec::new();
         for row in rows {
             let Some(key) = column(row, "key")? else { continue };
@@ -140,14 +143,17 @@ impl Snapshot {
                 untranslated,
                 pooled,
             });
+            let idle = column::<Option<&str>>(row, "state")? == Some("idle");
+            let unchanged = column::<Option<_>>(row, "state_change")?.and_then(|time| now.duration_since(time).ok());
             holds.push(Hold {
                 key,
                 session,
                 shared: column(row, "shared")?,
                 statement: own("statement")?,
-                at_rest: column::<Option<bool>>(row, "at_rest")?.unwrap_or(false),
+                at_rest: idle && unchanged > Some(REST),
             });
         }
+        holds.sort_by_key(|hold| (hold.key, hold.pid()));
         Ok(Self { holds, row: column(us, "row_id")?, pooled })
     }
 

@@ -13,22 +13,22 @@ use crate::error;
 /// A statement locks each table that it reads, and the server has room for only a few thousand such locks.
 const TABLES_PER_STATEMENT: usize = 100;
 
-/// Every table with the backend's three columns.
+/// Every table with the backend's three columns. It has no joins, which take a new session longer to plan than to run.
+/// The system's own objects have the OIDs below 16384.
 const CATALOG: &str = "
-    SELECT n.nspname::text AS schema, c.relname::text AS name,
-           has_schema_privilege(n.oid, 'USAGE') AND has_column_privilege(c.oid, id.attnum, 'SELECT')
-               AND has_column_privilege(c.oid, name.attnum, 'SELECT') AS readable,
+    SELECT (SELECT nspname::text FROM pg_catalog.pg_namespace WHERE oid = relnamespace) AS schema, relname::text AS name,
+           has_schema_privilege(relnamespace, 'USAGE') AND has_column_privilege(c.oid, columns.id, 'SELECT')
+               AND has_column_privilege(c.oid, columns.name, 'SELECT') AS readable,
            coalesce((SELECT pg_get_expr(adbin, adrelid) LIKE '%global_states_id_seq%' FROM pg_catalog.pg_attrdef
-                     WHERE adrelid = c.oid AND adnum = id.attnum), false) AS global_ids,
-           c.relnatts = 3 AND (SELECT count(*) > 0 FROM pg_catalog.pg_index
-                               WHERE indrelid = c.oid AND indisunique AND indkey[0] = name.attnum) AS same_shape
-    FROM pg_catalog.pg_class c
-    JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace
-    JOIN pg_catalog.pg_attribute id ON id.attrelid = c.oid AND id.attname = 'id' AND id.atttypid IN (20, 21, 23)
-    JOIN pg_catalog.pg_attribute name ON name.attrelid = c.oid AND name.attname = 'name'
-    JOIN pg_catalog.pg_attribute data ON data.attrelid = c.oid AND data.attname = 'data'
-    WHERE c.relkind IN ('r', 'p', 'v') AND c.relpersistence <> 't' AND NOT c.relispartition
-    ORDER BY 1, 2";
+                     WHERE adrelid = c.oid AND adnum = columns.id), false) AS global_ids,
+           relnatts = 3 AND (SELECT count(*) > 0 FROM pg_catalog.pg_index
+                             WHERE indrelid = c.oid AND indisunique AND indkey[0] = columns.name) AS same_shape
+    FROM pg_catalog.pg_class c,
+         LATERAL (SELECT count(*), min(attnum) FILTER (WHERE attname = 'name') AS name,
+                         min(attnum) FILTER (WHERE attname = 'id' AND atttypid IN (20, 21, 23)) AS id
+                  FROM pg_catalog.pg_attribute WHERE attrelid = c.oid AND attname IN ('id', 'name', 'data')) columns
+    WHERE c.oid >= 16384 AND relkind IN ('r', 'p', 'v') AND relpersistence <> 't' AND NOT relispartition
+      AND columns.count = 3 AND columns.id IS NOT NULL";
 
 #[derive(Debug, Clone)]
 pub struct StateTable {
@@ -58,6 +58,7 @@ pub async fn find(database: &Database, named: &[Table]) -> Result<Vec<StateTable
             tables.push(StateTable { table, readable, global_ids });
         }
     }
+    tables.sort_unstable_by(|a, b| a.table.cmp(&b.table));
     Ok(tables)
 }
 

@@ -1,6 +1,7 @@
 //! This machine as `/proc` shows it.
 
 mod sockets;
+mod tcp;
 
 use std::collections::HashMap;
 use std::fs;

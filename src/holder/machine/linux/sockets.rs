@@ -3,17 +3,16 @@
 use std::fs;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
 
-use procfs::ProcError;
-use procfs::net::TcpNetEntry;
 use procfs::process::{self as proc, FDTarget};
 
 use super::namespace;
+use super::tcp::{self, Connection, has_all};
 use crate::holder::machine::{Connections, Network, Process, Role, Socket};
 
 pub struct Sockets<'a> {
     wanted: &'a Connections,
     /// Our own network's connections from the wanted clients. `None` if none is wanted, or they cannot be listed.
-    table: Option<Vec<TcpNetEntry>>,
+    table: Option<Vec<Connection>>,
 }
 
 impl<'a> Sockets<'a> {
@@ -22,8 +21,12 @@ impl<'a> Sockets<'a> {
         if clients.is_empty() {
             return Self { wanted, table: None };
         }
+        let find = |&client| wanted.servers.iter().find_map(|&server| tcp::find(client, server));
+        if let Some(found) = clients.iter().map(find).collect() {
+            return Self { wanted, table: Some(found) };
+        }
         // A reading can miss a connection while others come and go, and a missing one counts toward "finished".
-        let read = || open_from(me, clients);
+        let read = || tcp::list(me, clients);
         Self { wanted, table: read().filter(|table| has_all(table, clients)).or_else(read) }
     }
 
@@ -34,20 +37,19 @@ impl<'a> Sockets<'a> {
             return Vec::new();
         }
         let inodes = socket_inodes(process);
-        let own = |table: &[TcpNetEntry]| {
-            table.iter().filter(|entry| inodes.contains(&entry.inode)).map(local_address).collect()
+        let own = |table: &[Connection]| {
+            table.iter().filter(|entry| inodes.contains(&entry.inode)).map(|entry| entry.local).collect()
         };
         let same_network = namespace(&process.pid.to_string(), "net") == namespace("self", "net");
         match &self.table {
             Some(table) if same_network && has_all(table, clients) => own(table),
-            _ => own(&open_from(process, clients).unwrap_or_default()),
+            _ => own(&tcp::list(process, clients).unwrap_or_default()),
         }
     }
 
     pub fn network(&self, known: &[Process]) -> Option<Network> {
         let table = self.table.as_ref()?;
-        let mut sockets: Vec<_> =
-            table.iter().map(|entry| Socket { local: local_address(entry), owner: None }).collect();
+        let mut sockets: Vec<_> = table.iter().map(|entry| Socket { local: entry.local, owner: None }).collect();
         let terraforms = || known.iter().filter(|process| matches!(process.role, Role::Terraform(_)));
         if !sockets.iter().all(|socket| terraforms().any(|process| process.sockets.contains(&socket.local))) {
             name_owners(&mut sockets, table);
@@ -63,7 +65,7 @@ impl<'a> Sockets<'a> {
 }
 
 /// This takes a look at every open file on the machine.
-fn name_owners(sockets: &mut [Socket], table: &[TcpNetEntry]) {
+fn name_owners(sockets: &mut [Socket], table: &[Connection]) {
     for process in proc::all_processes().into_iter().flatten().flatten() {
         let open = socket_inodes(&process);
         for (socket, _) in sockets.iter_mut().zip(table).filter(|(_, entry)| open.contains(&entry.inode)) {
@@ -71,30 +73,6 @@ fn name_owners(sockets: &mut [Socket], table: &[TcpNetEntry]) {
                 socket.owner.take().or_else(|| Some((process.pid.unsigned_abs(), process.stat().ok()?.comm)));
         }
     }
-}
-
-/// The connections from `clients` in the process's own network namespace. Each table costs the kernel milliseconds,
-/// however few rows it has.
-fn open_from(process: &proc::Process, clients: &[SocketAddr]) -> Option<Vec<TcpNetEntry>> {
-    // A socket with no inode is one that the kernel is still closing for a process that is gone.
-    let wanted = |entry: &TcpNetEntry| entry.inode != 0 && clients.contains(&local_address(entry));
-    let mut table: Vec<_> = process.tcp().ok()?.into_iter().filter(wanted).collect();
-    if !has_all(&table, clients) {
-        match process.tcp6() {
-            Ok(more) => table.extend(more.into_iter().filter(wanted)),
-            Err(ProcError::NotFound(_)) => {}
-            Err(_) => return None,
-        }
-    }
-    Some(table)
-}
-
-fn has_all(table: &[TcpNetEntry], clients: &[SocketAddr]) -> bool {
-    clients.iter().all(|client| table.iter().any(|entry| local_address(entry) == *client))
-}
-
-fn local_address(entry: &TcpNetEntry) -> SocketAddr {
-    SocketAddr::new(entry.local_address.ip().to_canonical(), entry.local_address.port())
 }
 
 fn socket_inodes(process: &proc::Process) -> Vec<u64> {

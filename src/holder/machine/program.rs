@@ -67,6 +67,20 @@ fn in_elf<Elf: FileHeader>(file: &ReadCache<File>) -> Option<(u64, u64)> {
 mod tests {
     use super::*;
 
+    /// The sections are named as Go's linker names them. The lab's real programs are all ELF.
+    #[test]
+    fn build_information_is_found_on_macos_as_on_linux() {
+        use object::{Architecture, BinaryFormat, SectionKind};
+        for (format, name) in [(BinaryFormat::MachO, "__go_buildinfo"), (BinaryFormat::Elf, ".go.buildinfo")] {
+            let mut program = object::write::Object::new(format, Architecture::Aarch64, Endianness::Little);
+            let section = program.add_section(b"__DATA".into(), name.into(), SectionKind::Data);
+            program.append_section_data(section, b"path\tx\nmod\tgithub.com/opentofu/opentofu\t(devel)\n", 16);
+            let file = tempfile::NamedTempFile::new().unwrap();
+            std::fs::write(&file, program.write().unwrap()).unwrap();
+            assert_eq!(by_build_info(file.path()), Some(Role::Terraform(Tool::OpenTofu)), "{format:?}");
+        }
+    }
+
     #[test]
     fn names_of_terraform_are_told_from_their_neighbours() {
         for name in ["terraform", "/opt/terraform-bin", "terraform_1.9.8", "terraform1.1.9", r"C:\bin\Terraform.EXE"] {

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 
 use tflatch_core::{DEFAULT_WORKSPACE, Entry, Error, Extent, Listing, Result, Selection, Tool};
 
-use crate::address::{self, Namer, Place, Table, stored};
+use crate::address::{self, DEFAULT_TABLE, Namer, Place, Table, stored};
 use crate::client::Database;
 use crate::error;
 use crate::holds::{Hold, Snapshot};
@@ -73,16 +73,15 @@ impl Listed {
         self.entries.iter().position(|entry| entry.state.workspace == workspace)
     }
 
-    /// A workspace that was chosen may be the only one that is shown.
-    fn chosen(&self) -> Option<usize> {
-        self.position(&self.workspace).filter(|_| self.workspace != DEFAULT_WORKSPACE)
+    fn has_chosen_workspace(&self) -> bool {
+        self.workspace != DEFAULT_WORKSPACE && self.position(&self.workspace).is_some()
     }
 
-    /// Where a creation lock is shown. The default workspace is the only one that runs without a row.
-    fn creation_entry(&mut self) -> &mut Entry {
-        let index = self.chosen().or(self.position(DEFAULT_WORKSPACE));
+    /// Where a creation lock is shown: `-w` keeps only this workspace, which may be the one that has no row yet.
+    fn own_entry(&mut self) -> &mut Entry {
+        let index = self.position(&self.workspace);
         if index.is_none() {
-            self.entries.insert(0, self.entry(DEFAULT_WORKSPACE));
+            self.entries.insert(0, self.entry(&self.workspace));
         }
         &mut self.entries[index.unwrap_or(0)]
     }
@@ -96,8 +95,8 @@ pub async fn list(database: &Database, selections: &[Selection]) -> Result<Listi
     let failure = |(index, pattern): (usize, &Pattern)| Some((index, pattern.failure(database, &tables)?));
     let mut failures: Vec<_> = patterns.iter().enumerate().filter_map(failure).collect();
     let failed: HashSet<_> = failures.iter().map(|(selection, _)| *selection).collect();
-    let (mut listed, mut unlisted) = (BTreeMap::new(), Vec::new());
-    for StateTable { table, readable, .. } in &tables {
+    let (mut listed, mut unlisted, mut warnings) = (BTreeMap::new(), Vec::new(), Vec::new());
+    for StateTable { table, readable, global_ids } in &tables {
         match (patterns.iter().position(|pattern| pattern.covers(table)), readable) {
             (Some(selection), true) => {
                 let config = &selections[selection].config;
@@ -106,7 +105,12 @@ pub async fn list(database: &Database, selections: &[Selection]) -> Result<Listi
                 listed.insert(table, Listed { selection, tool, workspace, namer, entries: Vec::new() });
             }
             (Some(selection), false) if !failed.contains(&selection) => {
-                failures.push((selection, error::unreadable(connection, table)));
+                let error = error::unreadable(connection, table);
+                if table.name == DEFAULT_TABLE || *global_ids {
+                    failures.push((selection, error));
+                } else {
+                    warnings.push(format!("A table with the columns of a state table is not listed: {error}."));
+                }
             }
             (None, true) => unlisted.push(table),
             (_, false) => {}
@@ -133,7 +137,7 @@ pub async fn list(database: &Database, selections: &[Selection]) -> Result<Listi
         entry.locks.extend(snapshot.holding(row.id).map(|hold| survey.row_lock(hold, row.table, &entry.state)));
         table.entries.push(entry);
     }
-    let mut warnings = snapshot.warnings();
+    warnings.extend(snapshot.warnings());
     for hold in snapshot.holds.iter().filter(|hold| creation.contains(&hold.key)) {
         warnings.extend(show_once(&survey, hold, &mut listed));
     }
@@ -146,7 +150,7 @@ fn show_once(survey: &Survey, hold: &Hold, listed: &mut BTreeMap<&Table, Listed>
     let worked_on = survey.worked_on(hold);
     let rank = |table: &Table, listed: &Listed| {
         let has_default = listed.position(DEFAULT_WORKSPACE).is_some();
-        (!blocks(hold.key, listed.tool), listed.chosen().is_none(), worked_on != Some(table), has_default)
+        (!blocks(hold.key, listed.tool), !listed.has_chosen_workspace(), worked_on != Some(table), has_default)
     };
     let (table, listed) = listed
         .iter_mut()
@@ -155,7 +159,7 @@ fn show_once(survey: &Survey, hold: &Hold, listed: &mut BTreeMap<&Table, Listed>
     if !blocks(hold.key, listed.tool) {
         return Some(not_blocking(hold.key, table));
     }
-    let entry = listed.creation_entry();
+    let entry = listed.own_entry();
     entry.locks.push(survey.creation_lock(hold, table, &entry.state));
     Some(format!(
         "One lock is listed once, under {table}, but reaches further. It is {}",

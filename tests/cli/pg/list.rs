@@ -60,8 +60,10 @@ fn keeping_one_workspace_does_not_hide_a_creation_lock() {
     ["app", "net"].into_iter().for_each(|schema| old_table(&database, schema));
     database.sql("INSERT INTO net.states (id, name) VALUES (7, 'eu')");
     let _holder = database.session("SELECT pg_advisory_lock(-1)");
-    let list = machine.tflatch(&["list", "--json", "--check", "-w", "eu", &database.url()]).envs(database.env());
-    assert_eq!(locks(&list.run().exits(5).json(), &database), ["net eu unknown"]);
+    for (workspace, expected) in [("eu", "net eu unknown"), ("new", "app new unknown")] {
+        let list = machine.tflatch(&["list", "--json", "--check", "-w", workspace, &database.url()]);
+        assert_eq!(locks(&list.envs(database.env()).run().exits(5).json(), &database), [expected]);
+    }
 }
 
 #[test]
@@ -79,6 +81,10 @@ fn a_table_that_may_not_be_read_hides_no_other() {
     let report = machine.tflatch(&["list", "--json"]).args(targets).envs(database.env()).run().exits(1).json();
     assert_eq!(locks(&report, &database), ["open default unknown"]);
     assert_eq!(report["failures"].as_array().unwrap().len(), 2, "{report}");
+
+    // One that only has the shape may well be another application's.
+    database.sql("DROP TABLE closed.states; CREATE TABLE closed.templates (id serial, name text UNIQUE, data jsonb)");
+    machine.tflatch(&["list", &database.url()]).envs(database.env()).run().exits(0).says("closed.templates");
 }
 
 #[test]

@@ -56,11 +56,24 @@ fn in_excerpts(window: &Window<'_>) -> Option<Vec<Sighting>> {
 }
 
 fn sightings(window: &Window<'_>, part: Range<usize>) -> Vec<Sighting> {
-    let streams = peel::streams(&String::from_utf8_lossy(&window.bytes[part.clone()]));
-    let mut found: Vec<_> = streams.iter().flat_map(recognise::errors).collect();
-    found.iter_mut().for_each(|sighting| sighting.at += part.start);
+    let bytes = &window.bytes[part.clone()];
+    let text = String::from_utf8_lossy(bytes);
+    let mut found: Vec<_> = peel::streams(&text).iter().flat_map(recognise::errors).collect();
+    for sighting in &mut found {
+        sighting.at = part.start + if text.len() == bytes.len() { sighting.at } else { undecoded(bytes, sighting.at) };
+    }
     found.sort_by_key(|sighting| sighting.at);
     found
+}
+
+/// From an offset in the lossy text of `bytes`, where a replacement is longer than what it replaces, to one in them.
+fn undecoded(bytes: &[u8], offset: usize) -> usize {
+    let (mut raw, mut left) = (0, offset);
+    for chunk in bytes.utf8_chunks() {
+        let Some(after) = left.checked_sub(chunk.valid().len() + char::REPLACEMENT_CHARACTER.len_utf8()) else { break };
+        (raw, left) = (raw + chunk.valid().len() + chunk.invalid().len(), after);
+    }
+    raw + left
 }
 
 /// Compiles a pattern written in this module's source.

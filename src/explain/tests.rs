@@ -308,6 +308,22 @@ fn errors_are_whole_across_every_window_boundary() {
 }
 
 #[test]
+fn a_long_run_of_errors_loses_none_whether_or_not_it_can_be_read_in_excerpts() {
+    let id = |n: usize| format!("{n:08x}{}", &ID[8..]);
+    // A lone hint is no error, but might be part of one that reaches further.
+    for (stray, in_excerpts_only) in [("", true), ("grep 'Lock Info' plan.log\n", false)] {
+        let work = b"R\xe9sum\xe9 \xe9\xe9\xe9\xe9 in Latin-1\n".repeat(100);
+        let one = |n| {
+            [&work, stray.as_bytes(), &work, refusal("state blob is already locked", &block(&id(n), "c/k")).as_bytes()]
+                .concat()
+        };
+        let log: Vec<u8> = (0..130).flat_map(one).collect();
+        assert!(errors(&log).into_iter().map(|error| error.id.unwrap()).eq((0..130).map(id)));
+        window::each(log.as_slice(), |window| assert_eq!(in_excerpts(&window).is_some(), in_excerpts_only)).unwrap();
+    }
+}
+
+#[test]
 fn an_endless_line_is_refused() {
     let error = scan(b"a short line\n".chain(io::repeat(b'x'))).err().unwrap();
     assert!(error.message.contains("longer than 16 MB"));

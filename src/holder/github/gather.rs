@@ -78,13 +78,16 @@ impl<A: Api> Gatherer<A> {
             }
         };
         seen.idle_here = idle.is_some_and(|own| own.is(&seen.job));
-        // With no steps, only its log shows that its runner saw it out. Without that it just takes longer to be dead.
+        Ok(seen)
+    }
+
+    /// With no steps, only its log shows that a stamped job's runner saw it out, which makes it dead sooner.
+    pub async fn add_stamped_log(&mut self, stamp: Stamp, seen: &mut Sighting) -> Result<(), Failure> {
         let is_dying = matches!(seen.fate(self.api.now(), true), Fate::Dying(_));
         if is_dying && seen.job.steps().is_empty() && !seen.ended_in_contact() {
-            let log = self.log(Home::Numbered(stamp.repository), &seen.job).await;
-            seen.log = log.ok().flatten().map_or(Logged::Unread, Logged::Read);
+            seen.log = self.log(Home::Numbered(stamp.repository), &seen.job).await?.map_or(Logged::Gone, Logged::Read);
         }
-        Ok(seen)
+        Ok(())
     }
 
     /// Every job in scope that may have taken the lock. Only a misspelt scope is an error.

@@ -114,10 +114,13 @@ async fn judge(
         Clue::Machine(machine) => machine,
         Clue::Stamp(stamp) => {
             progress("Reading the job that stamped the lock");
-            return Ok(match gatherer.stamped(*stamp, idle).await {
-                Ok(seen) => verdict::by_stamp(trace, &seen, scope.throwaway_runners, commands, gatherer.api.now()),
-                Err(failure) => verdict::unreadable(&failure),
-            });
+            let mut seen = match gatherer.stamped(*stamp, idle).await {
+                Ok(seen) => seen,
+                Err(failure) => return Ok(verdict::unreadable(&failure)),
+            };
+            let gap = gatherer.add_stamped_log(*stamp, &mut seen).await.err();
+            let finding = verdict::by_stamp(trace, &seen, scope.throwaway_runners, commands, gatherer.api.now());
+            return Ok(gap.iter().map(verdict::unreadable).fold(finding, Finding::beside));
         }
     };
     let search = Search { trace, machine, scope, idle, commands };

@@ -230,7 +230,10 @@ fn a_stamped_job_with_no_steps_is_shown_to_have_ended_by_its_log() {
         let state = job.id.to_string();
         scene.lock(&state, &format!("runner@{}", stamp_of(&job)), 0);
         scene.deploy([job]);
-        scene.project.tflatch(&["inspect", "-c", &format!("key={state}.tfstate")]).run().exits(code);
+        let inspect = scene.project.tflatch(&["inspect", "-c", &format!("key={state}.tfstate")]);
+        inspect.clone().run().exits(code);
+        scene.azure.gateway.fail_once(|call| call.path.ends_with("/logs"), tflatch_lab::Fault::Status(403));
+        inspect.run().exits(UNKNOWN).says("could not be read in full");
     }
 }
 

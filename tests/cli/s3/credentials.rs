@@ -137,8 +137,8 @@ fn settings_beat_the_environment_which_beats_a_profile_unless_the_settings_name_
 
 #[test]
 fn a_profile_file_that_cannot_be_read_matters_only_if_it_is_needed() {
-    // A directory stands for a file that this user may not read.
-    let case = |variables| Case::new(Tool::Terraform, "", variables).home_file(".aws/config/x", "");
+    // The tests are root, so a file in place of the directory stands for a want of permission.
+    let case = |variables| Case::new(Tool::Terraform, "", variables).home_file(".aws", "");
     case(env_keys()).both_sign(&["env"]);
     case(env([("AWS_PROFILE", "ops")])).fails("credentials", "cannot read the AWS profile file");
 }

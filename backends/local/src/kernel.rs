@@ -25,7 +25,11 @@ pub fn probe(file: &File) -> io::Result<Probe> {
     use std::fs::TryLockError;
 
     match file.try_lock_shared() {
-        Ok(()) => file.unlock().map(|()| Probe::Free),
+        Ok(()) => {
+            // Closing the file frees it too, only less promptly.
+            let _ = file.unlock();
+            Ok(Probe::Free)
+        }
         Err(TryLockError::WouldBlock) => Ok(Probe::Held { pid: None }),
         Err(TryLockError::Error(cause)) => Err(cause),
     }

@@ -6,41 +6,32 @@ use tflatch_lab::site::{Answer, Exchange, Site};
 use tflatch_lab::wait_until;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Fault {
-    Reset,
-    Stall,
-    Status(u16),
-    LostReply,
-    /// These two leave the request unanswered, for the test to do the killing.
-    KillBefore,
-    KillAfter,
+pub struct Fault {
+    reaches_server: bool,
+    answer: Answer,
+    /// The request is left unanswered, for the test to do the killing.
+    pub kills: bool,
 }
 
 impl Fault {
+    pub const RESET: Self = Self::answering(Answer::Reset);
+    pub const STALL: Self = Self::answering(Answer::Stall);
+    pub const LOST_REPLY: Self = Self { reaches_server: true, ..Self::RESET };
+    pub const KILL_BEFORE: Self = Self { kills: true, ..Self::STALL };
+    pub const KILL_AFTER: Self = Self { reaches_server: true, ..Self::KILL_BEFORE };
+
     pub const ALL: [Self; 7] = [
-        Self::Reset,
-        Self::Stall,
-        Self::Status(429),
-        Self::Status(500),
-        Self::LostReply,
-        Self::KillBefore,
-        Self::KillAfter,
+        Self::RESET,
+        Self::STALL,
+        Self::answering(Answer::Status(429)),
+        Self::answering(Answer::Status(500)),
+        Self::LOST_REPLY,
+        Self::KILL_BEFORE,
+        Self::KILL_AFTER,
     ];
 
-    pub fn kills(self) -> bool {
-        matches!(self, Self::KillBefore | Self::KillAfter)
-    }
-
-    fn reaches_server(self) -> bool {
-        matches!(self, Self::LostReply | Self::KillAfter)
-    }
-
-    fn answer(self) -> Answer {
-        match self {
-            Self::Reset | Self::LostReply => Answer::Reset,
-            Self::Stall | Self::KillBefore | Self::KillAfter => Answer::Stall,
-            Self::Status(status) => Answer::Status(status),
-        }
+    const fn answering(answer: Answer) -> Self {
+        Self { reaches_server: false, answer, kills: false }
     }
 }
 
@@ -71,7 +62,7 @@ impl Injection {
         site.hook(Arc::new(move |exchange, forward| {
             let place = shared.note(exchange);
             let fault = plan.as_ref().filter(|(target, _)| *target == place).map(|(_, fault)| *fault);
-            let forwards = fault.is_none_or(Fault::reaches_server);
+            let forwards = fault.is_none_or(|fault| fault.reaches_server);
             if forwards {
                 forward();
             }
@@ -79,7 +70,7 @@ impl Injection {
             notes.done += 1;
             notes.struck |= fault.is_some();
             notes.wrote |= forwards && exchange.writes;
-            fault.map_or(Answer::Reply, Fault::answer)
+            fault.map_or(Answer::Reply, |fault| fault.answer)
         }));
         this
     }

@@ -16,7 +16,7 @@ pub fn run(scene: &Scene, requests: &[Exchange], faults: &[Fault]) -> usize {
         (0..requests.len()).flat_map(|at| faults.iter().map(move |fault| (place(requests, at), *fault))).collect();
     for (place, fault) in &cases {
         // If the connection drops as it ends a pg session, tflatch waits as long to see whether that went through.
-        let waits = *fault == Fault::Stall || *fault == Fault::Reset && place.0 == "terminate";
+        let waits = *fault == Fault::STALL || *fault == Fault::RESET && place.0 == "terminate";
         let mut timeout = if waits { Duration::from_millis(300) } else { AMPLE };
         // On a busy machine, an earlier request can time out too.
         while !strikes(scene, place, *fault, timeout) {
@@ -32,7 +32,7 @@ fn strikes(scene: &Scene, place: &(String, usize), fault: Fault, timeout: Durati
     let stranded = scene.strand();
     let injection = Injection::at(scene.site, place.clone(), fault);
     let mut unlock = stranded.unlock(timeout).spawn();
-    if fault.kills() && unlock.reaches(|_| injection.has_struck()) {
+    if fault.kills && unlock.reaches(|_| injection.has_struck()) {
         unlock.signal(Signal::KILL);
     }
     let output = unlock.wait();

@@ -55,7 +55,7 @@ fn survives_every_fault(store: Store, tool: Tool) {
 fn a_broken_lease() {
     let play = |fault| {
         let site = Store::Azure.open(&Machine::new(), Tool::Terraform);
-        let leased = Injection::at(&*site, ("PUT acquire".into(), 0), Fault::KillAfter);
+        let leased = Injection::at(&*site, ("PUT acquire".into(), 0), Fault::KILL_AFTER);
         let mut plan = site.project().tf(&["plan"]).spawn();
         assert!(plan.reaches(|_| leased.has_struck()));
         plan.signal(Signal::KILL);

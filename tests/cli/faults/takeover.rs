@@ -17,7 +17,7 @@ fn a_word_on_the_dead_holder_does_not_cover_a_tflatch_that_is_releasing_its_lock
     let [first, second] = [(); 2].map(|()| site.project().on(&Machine::new()));
     let attest = |id| ["unlock", "--yes", "--json", "--timeout", "5m", "--attest", "it was killed", "--lock-id", id];
 
-    let injection = Injection::at(&*site, ("DELETE prod.tfstate.tflock".into(), 0), Fault::Stall);
+    let injection = Injection::at(&*site, ("DELETE prod.tfstate.tflock".into(), 0), Fault::STALL);
     let mut releasing = first.tflatch(&attest(&id)).spawn();
     assert!(releasing.reaches(|_| injection.has_struck()));
     first.tflatch(&attest(&id)).run().exits(4);

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use crate::tools;
 
-const SOURCES: &[&str] = &["Cargo.toml", "Cargo.lock", "src", "backends", "tests/lab"];
+const SOURCES: &[&str] = &["Cargo.toml", "Cargo.lock", "src", "backends", "tests"];
 const BINARY: &str = "tflatch-sabotaged";
 
 /// A file, text that it has exactly once, and what to put there.

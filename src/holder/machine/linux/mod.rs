@@ -193,13 +193,14 @@ fn terminal(stat: &Stat) -> Option<String> {
 
 fn blind_spot(me: &proc::Process, is_root: bool, in_container: bool) -> Option<&'static str> {
     let exists = |path: &str| Path::new(path).exists();
-    let hides =
+    let hides = || {
         me.mountinfo().into_iter().flatten().rfind(|mount| mount.mount_point == Path::new("/proc")).is_some_and(
             |mount| {
                 mount.super_options.get("hidepid").is_some_and(|level| !matches!(level.as_deref(), Some("0" | "off")))
             },
-        );
-    if hides && !is_root {
+        )
+    };
+    if !is_root && hides() {
         return Some("/proc is mounted with hidepid, which hides processes from all but root");
     }
     if !in_container {

@@ -17,7 +17,7 @@ const AFTER: usize = 32 * KB;
 /// A longer stretch is cut into windows that overlap, so that each error is whole in one of them.
 const WIDEST: usize = 256 * KB;
 const OVERLAP: usize = 2 * AFTER;
-/// With no other job's lines between them, an error's hints are this close, and its ends this far from one.
+/// With no other job's lines between them, an error's hints are this close, and its end this far from one.
 const NEAR: usize = 2 * KB;
 const MARGIN: usize = 300;
 
@@ -64,7 +64,7 @@ impl Window<'_> {
     /// The lines close around each run of hints.
     pub fn excerpts(&self) -> impl Iterator<Item = Range<usize>> {
         let runs = self.hints.chunk_by(|a, b| b - a < NEAR).map(|run| {
-            let (first, last) = (run[0].saturating_sub(MARGIN), (run[run.len() - 1] + MARGIN).min(self.bytes.len()));
+            let (first, last) = (run[0], (run[run.len() - 1] + MARGIN).min(self.bytes.len()));
             let start = memrchr2(b'\n', b'\r', &self.bytes[..first]).map_or(0, |end| end + 1);
             start..memchr2(b'\n', b'\r', &self.bytes[last..]).map_or(self.bytes.len(), |end| last + end + 1)
         });

@@ -1,6 +1,6 @@
 //! Reads many targets side by side, asking each database, container or bucket once.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{HashMap, HashSet};
 
 use futures::{StreamExt, stream};
 use tflatch_core::{Entry, Env, Error, ErrorKind, Listing, Result, Selection, StoreKey};
@@ -41,7 +41,7 @@ pub async fn survey(given: &[String], args: &TargetArgs, env: &Env) -> Survey {
     stores.sort_unstable();
     let reads = stream::iter(&stores).map(|members| list(&survey.targets, members));
     let listings: Vec<_> = reads.buffered(AT_ONCE).collect().await;
-    let (mut states, mut locks, mut workspaces) = (HashSet::new(), HashSet::new(), BTreeSet::new());
+    let (mut states, mut locks, mut other_workspaces) = (HashSet::new(), HashSet::new(), Vec::new());
     for (members, listing) in stores.iter().zip(listings) {
         let Listing { entries, failures, warnings } = match listing {
             Ok(listing) => listing,
@@ -57,9 +57,11 @@ pub async fn survey(given: &[String], args: &TargetArgs, env: &Env) -> Survey {
         let empty = unanswered.filter(|(_, member)| !may_overlap(&survey.targets[**member], &entries));
         survey.warnings.extend(empty.map(|(_, member)| format!("{}: no state was found.", names[*member])));
         survey.failures.extend(failures.into_iter().map(|(index, error)| (names[members[index]].clone(), error)));
-        workspaces.extend(entries.iter().map(|entry| entry.state.workspace.clone()));
-        for mut entry in entries.into_iter().filter(|e| args.workspace.as_ref().is_none_or(|w| *w == e.state.workspace))
-        {
+        for mut entry in entries {
+            if args.workspace.as_ref().is_some_and(|wanted| *wanted != entry.state.workspace) {
+                other_workspaces.push(entry.state.workspace);
+                continue;
+            }
             // Two targets can reach one state under different identities.
             entry.locks.retain(|lock| locks.insert((entry.state.key.clone(), lock.id.clone())));
             if entry.locks.is_empty() {
@@ -72,7 +74,7 @@ pub async fn survey(given: &[String], args: &TargetArgs, env: &Env) -> Survey {
     }
     survey.states = states.len();
     if let Some(wanted) = args.workspace.as_ref().filter(|_| states.is_empty() && survey.failures.is_empty()) {
-        let hint = match nearest(workspaces.into_iter().collect(), wanted).as_str() {
+        let hint = match nearest(other_workspaces, wanted).as_str() {
             "" => "Run it without -w to see every workspace.".to_owned(),
             names => format!("Nearest workspaces: {names}."),
         };

@@ -51,6 +51,9 @@ impl<'a> Judge<'a> {
                 connections.servers.extend(session.server.filter(|server| !connections.servers.contains(server)));
             }
         }
+        // One session can hold many locks.
+        connections.clients.sort_unstable();
+        connections.clients.dedup();
         Machine::look(&connections)
     }
 

@@ -36,7 +36,7 @@ impl Driver for Local {
     }
 
     fn store(&self, config: &Config) -> Result<StoreKey> {
-        Ok(StoreKey::of(format!("{:?}", Layout::new(config))))
+        Ok(StoreKey::of(Layout::new(config)))
     }
 
     fn open(&self, config: &Config) -> Result<Box<dyn Backend>> {

@@ -8,7 +8,7 @@ const STATE_FILE: &str = "terraform.tfstate";
 const WORKSPACE_DIR: &str = "terraform.tfstate.d";
 
 /// Where one configuration keeps the states of its workspaces.
-#[derive(Debug)]
+#[derive(Debug, Hash)]
 pub struct Layout {
     dir: PathBuf,
     path: Option<String>,

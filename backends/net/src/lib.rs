@@ -6,7 +6,7 @@ mod verifier;
 
 use std::sync::Arc;
 
-pub use proxy::Proxies;
+pub use proxy::{Proxies, is_loopback};
 use reqwest::{Certificate, ClientBuilder};
 pub use roots::{Roots, certificates};
 use rustls::client::WantsClientCert;

@@ -41,10 +41,17 @@ impl Proxies {
             Host::Ipv6(ip) => ("", Some(IpAddr::from(ip))),
         };
         let port = url.port_or_known_default()?;
-        let direct = name == "localhost"
-            || ip.is_some_and(|ip| ip.is_loopback())
-            || self.exceptions.split(',').any(|entry| covers(entry.trim(), name, ip, port));
+        let direct = is_loopback(url) || self.exceptions.split(',').any(|entry| covers(entry.trim(), name, ip, port));
         if url.scheme() == "https" { &self.https } else { &self.http }.as_ref().filter(|_| !direct)
+    }
+}
+
+pub fn is_loopback(url: &Url) -> bool {
+    match url.host() {
+        Some(Host::Domain(name)) => name == "localhost",
+        Some(Host::Ipv4(address)) => address.is_loopback(),
+        Some(Host::Ipv6(address)) => address.is_loopback(),
+        None => false,
     }
 }
 

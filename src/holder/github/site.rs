@@ -7,7 +7,7 @@ use std::time::Duration;
 use secrecy::SecretString;
 use tflatch_core::{Env, Error, Result};
 use tokio::process::Command;
-use url::{Host, Url};
+use url::Url;
 
 use super::scope::Repo;
 
@@ -88,16 +88,7 @@ impl Site {
 
 /// Whether what is sent there is safe from the network.
 pub fn is_private(url: &Url) -> bool {
-    url.scheme() == "https" || (url.scheme() == "http" && is_loopback(url))
-}
-
-fn is_loopback(url: &Url) -> bool {
-    match url.host() {
-        Some(Host::Domain(name)) => name == "localhost",
-        Some(Host::Ipv4(address)) => address.is_loopback(),
-        Some(Host::Ipv6(address)) => address.is_loopback(),
-        None => false,
-    }
+    url.scheme() == "https" || (url.scheme() == "http" && tflatch_net::is_loopback(url))
 }
 
 /// What a program prints, if it is installed and succeeds in time.
